@@ -1,0 +1,1 @@
+"""HTTP for programs. Parses, authorises and calls `monitor`."""

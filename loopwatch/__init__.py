@@ -1,0 +1,1 @@
+"""The Django project: settings, routing, Celery and the launcher."""

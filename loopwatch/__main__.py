@@ -1,0 +1,3 @@
+from loopwatch.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The domain: events, detection, commands and what is stored about them."""

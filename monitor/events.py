@@ -1,0 +1,187 @@
+"""The event type, and the one place where untrusted input becomes one."""
+
+import hashlib
+import math
+import re
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from monitor import limits
+
+Kind = Literal["start", "message", "llm", "tool", "handoff", "wait", "end"]
+EndStatus = Literal["completed", "failed", "cap_hit", "halted"]
+Count = Annotated[int, msgspec.Meta(ge=0, le=limits.TOKENS_PER_CALL)]
+Usd = Annotated[float, msgspec.Meta(ge=0, le=limits.USD_PER_CALL)]
+
+STEP_KINDS = ("message", "tool", "handoff")
+
+# Stands for text that is not there: `[loopwatch:cut chars=90000 hash=…]` after the start of a long value,
+# `[loopwatch:hidden hash=…]` for a whole one, `[loopwatch:secret hash=…]` for a credential.
+# The hash covers the original, so two markers are equal only if the originals were.
+MARKER = re.compile(r"\[loopwatch:(cut|hidden|secret)(?: chars=(\d+))? hash=([0-9a-f]+)\]")
+
+
+class InvalidEvent(ValueError):
+    """The message is the reason given to the sender."""
+
+
+class Event(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """One thing that happened in a trace. `docs/api.md` describes the fields."""
+
+    trace_id: str
+    kind: Kind
+    id: str | None = None
+    ts: float | None = None  # Unix seconds
+    workflow: str | None = None
+    version: str | None = None
+    environment: str | None = None
+    session_id: str | None = None
+    parent_trace_id: str | None = None
+    framework: str | None = None
+    agent: str | None = None
+    dropped: Count | None = None  # Events of this trace that the sender lost since its last one.
+
+    max_steps: Count | None = None
+    metadata: Any = None
+
+    content: str | None = None
+    to: str | None = None
+    role: str | None = None
+    final: bool | None = None
+
+    model: str | None = None
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    cached_tokens: Count | None = None
+    cost_usd: Usd | None = None
+    context_window: Count | None = None
+    prompt_hash: str | None = None
+
+    tool: str | None = None
+    args: Any = None
+    result: Any = None
+    error: str | None = None
+    call_id: str | None = None
+    batch: str | None = None
+
+    on: Literal["tool", "llm", "human"] | None = None
+    status: EndStatus | None = None
+
+
+_FIELDS = frozenset(Event.__struct_fields__)
+_NAMES = frozenset(
+    {"id", "workflow", "version", "environment", "session_id", "framework", "agent", "to", "role"}
+    | {"model", "prompt_hash", "tool", "call_id", "batch"}
+)
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_YEAR_9999 = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
+_LARGEST_UNIX_SECONDS = 1e11  # As seconds this is the year 5138; as milliseconds, 1973.
+
+
+def clean_event(raw: object) -> Event:
+    """Turn parsed JSON into an event that is safe to store, or raise `InvalidEvent`."""
+    if not isinstance(raw, dict):
+        raise InvalidEvent("an event must be a JSON object")
+    fields = {
+        name: _clean_field(name, value)
+        for name, value in raw.items()
+        if name in _FIELDS and value is not None and not _is_non_finite(value)
+    }
+    try:
+        return msgspec.convert(fields, Event, strict=False)
+    except msgspec.ValidationError as error:
+        raise InvalidEvent(str(error)[:300]) from None
+
+
+def clean_text(text: str) -> str:
+    """Replace what Postgres and UTF-8 cannot hold: NUL and lone surrogates."""
+    if text.isascii() and "\x00" not in text:
+        return text
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def cut(text: str, limit: int) -> str:
+    """Shorten text to `limit` characters, ending in a marker that keeps different texts different."""
+    if len(text) <= limit:
+        return text
+    digest = hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+    marker = f"[loopwatch:cut chars={len(text)} hash={digest}]"
+    return text[: limit - len(marker)] + marker
+
+
+def as_text(value: object) -> str:
+    """A cleaned JSON value as text: itself if it is text, else its JSON."""
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def _clean_field(name: str, value: object) -> object:
+    if name in _NAMES:
+        return cut(as_text(_clean_value(value)), limits.NAME_CHARS) or None
+    match name:
+        case "trace_id":
+            return _clean_trace_id(name, value)
+        case "parent_trace_id":
+            return _clean_trace_id(name, value) if value != "" else None
+        case "ts":
+            return _clean_time(value)
+        case "content":
+            return cut(as_text(_clean_value(value)), limits.VALUE_CHARS)
+        case "error":
+            return cut(as_text(_clean_value(value)), limits.VALUE_CHARS) if value else None
+        case "args" | "result" | "metadata":
+            value = _clean_value(value)
+            text = as_text(value)
+            return value if len(text) <= limits.VALUE_CHARS else cut(text, limits.VALUE_CHARS)
+        case "kind" | "status" | "on" if isinstance(value, str):
+            return clean_text(value).strip().lower()
+    return _clean_value(value)
+
+
+def _clean_trace_id(name: str, value: object) -> str:
+    if type(value) is int:
+        value = str(value)
+    if not isinstance(value, str) or not 1 <= len(value) <= limits.TRACE_ID_CHARS or value in (".", ".."):
+        raise InvalidEvent(f"`{name}` must be text of 1 to {limits.TRACE_ID_CHARS} characters, and not `.` or `..`")
+    return clean_text(value)
+
+
+def _clean_value(value: object, depth: int = 0) -> object:
+    if isinstance(value, str):
+        return clean_text(value)
+    if not isinstance(value, dict | list):
+        return str(value) if _is_non_finite(value) else value
+    if depth >= limits.NESTING:
+        raise InvalidEvent(f"a value is nested deeper than the limit of {limits.NESTING} levels")
+    if isinstance(value, list):
+        return [_clean_value(item, depth + 1) for item in value]
+    return {clean_text(key): _clean_value(item, depth + 1) for key, item in value.items()}
+
+
+def _is_non_finite(value: object) -> bool:
+    return isinstance(value, float) and not math.isfinite(value)
+
+
+def _clean_time(value: object) -> float | None:
+    if value == "":
+        return None
+    try:
+        seconds = _unix_seconds(value)
+    except (TypeError, ValueError, OverflowError):
+        seconds = math.nan
+    if not 0 <= seconds < _YEAR_9999:
+        raise InvalidEvent("`ts` must be an RFC 3339 time, or a Unix time in s, ms, µs or ns, from 1970 on")
+    return seconds
+
+
+def _unix_seconds(value: Any) -> float:
+    try:
+        number = float(value)
+    except ValueError:
+        moment = datetime.fromisoformat(value.strip().upper())
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    for per_second in (1, 1e3, 1e6):
+        if number / per_second < _LARGEST_UNIX_SECONDS:
+            return number / per_second
+    return number / 1e9

@@ -1,0 +1,18 @@
+"""Every limit on input, each above what real agents send. `docs/settings.md` lists them."""
+
+MIB = 1024 * 1024
+
+BODY_BYTES = 16 * MIB
+EXPANDED_BODY_BYTES = 64 * MIB
+EVENTS_PER_BATCH = 10_000
+NESTING = 64
+TRACE_ID_CHARS = 200
+NAME_CHARS = 200  # Workflow, agent, tool, model and the like. Longer ones are cut.
+VALUE_CHARS = 32_000  # Each of content, args, result, error and metadata. Longer ones are cut.
+TOKENS_PER_CALL = 1_000_000_000
+USD_PER_CALL = 1_000_000
+
+TRACES_PER_POLL = 10_000
+SEEN_PER_POLL = 50_000
+WAIT_SECONDS = 60
+COMMAND_CHARS = 4_000

@@ -1,0 +1,38 @@
+"""What holds for every page: a login, and no script but ours."""
+
+from collections.abc import Callable
+from urllib.parse import urlencode, urlsplit
+
+from django.contrib.auth.middleware import LoginRequiredMiddleware
+from django.http import HttpRequest, HttpResponseBase, HttpResponseRedirect
+from django.urls import reverse
+from django_htmx.http import HttpResponseClientRedirect
+
+View = Callable[[HttpRequest], HttpResponseBase]
+
+_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; base-uri 'none'"
+
+
+def content_security_policy(get_response: View) -> View:
+    def middleware(request: HttpRequest) -> HttpResponseBase:
+        response = get_response(request)
+        response.headers["Content-Security-Policy"] = _POLICY
+        return response
+
+    return middleware
+
+
+class LoginRequired(LoginRequiredMiddleware):
+    """Sends a visitor to the login page, and afterwards back to the address as they opened it."""
+
+    def handle_no_permission(self, request: HttpRequest, view_func: object) -> HttpResponseRedirect:
+        if htmx := getattr(request, "htmx", None):
+            page = urlsplit(htmx.current_url or "/")
+            return HttpResponseClientRedirect(_login_url(page.path, page.query))  # type: ignore[return-value]
+        # Django's own `next` decodes `%2F`, and the browser would then resolve a trace id such as `a/../b`.
+        raw_path = getattr(request, "scope", {}).get("raw_path", b"").decode("latin-1")
+        return HttpResponseRedirect(_login_url(raw_path or request.path, request.META.get("QUERY_STRING", "")))
+
+
+def _login_url(path: str, query: str) -> str:
+    return f"{reverse('login')}?{urlencode({'next': f'{path}?{query}' if query else path})}"
