@@ -1,0 +1,147 @@
+"""One trace's detector: fed event by event, and able to stop and resume at any of them."""
+
+import struct
+from typing import Self
+
+import msgspec
+
+from monitor.detection import text
+from monitor.detection.findings import Finding, Level
+from monitor.detection.graph import Graph, Walk, agent_name, tool_name
+from monitor.detection.kinds import name_loop
+from monitor.detection.memory import Phrases
+from monitor.detection.progress import Progress
+from monitor.detection.settings import Settings
+from monitor.detection.streak import Step, Streak
+from monitor.detection.verdicts import Sign
+from monitor.detection.wording import explain
+from monitor.events import STEP_KINDS, Event
+
+VERSION = b"\x01"  # Raise it whenever the shape or the meaning of the state changes.
+DISMISSED = 32
+_DEFAULTS = Settings()
+
+
+class _State(msgspec.Struct, array_like=True):
+    position: int = 0
+    phrases: tuple[bytes, bytes] = (b"", b"")
+    progress: Progress = msgspec.field(default_factory=Progress)
+    walk: Walk = msgspec.field(default_factory=Walk)
+    streak: Streak | None = None
+    open: Finding | None = None
+    open_changed: bool = False
+    closed: list[Finding] = []  # Not yet taken.
+    dismissed: list[int] = []  # Patterns that were suspect and then recovered.
+
+
+_DECODER = msgspec.msgpack.Decoder(_State)
+
+
+class Engine:
+    def __init__(self, settings: Settings = _DEFAULTS) -> None:
+        self._settings = settings
+        self._state = _State()
+        self._phrases = Phrases()
+
+    @classmethod
+    def load(cls, state: bytes, settings: Settings = _DEFAULTS) -> Self | None:
+        """Resume from `dump`. None means that the trace must be replayed from its start."""
+        if state[:1] != VERSION:
+            return None
+        engine = cls(settings)
+        try:
+            engine._state = _DECODER.decode(state[1:])
+            engine._phrases = Phrases(engine._state.phrases)
+        except (msgspec.DecodeError, UnicodeDecodeError, struct.error):
+            return None
+        return engine
+
+    def dump(self) -> bytes:
+        self._state.phrases = self._phrases.packed()
+        return VERSION + msgspec.msgpack.encode(self._state)
+
+    @property
+    def position(self) -> int:
+        """How many events have been fed, which is the position of the next."""
+        return self._state.position
+
+    def feed(self, event: Event) -> None:
+        state, position = self._state, self._state.position
+        state.position += 1
+        hops = state.walk.follow(event)
+        verdict = state.progress.judge(event, position, self._phrases, self._settings)
+        if verdict.sign is Sign.PROGRESS or self._ends_storm(event):
+            self._recover(position)
+            return
+        if state.streak is None:
+            if not verdict.is_waste:
+                return
+            state.streak = Streak(onset=position)
+        if event.kind == "llm":
+            self._charge(state.streak, event)
+        if event.kind in STEP_KINDS or verdict.is_waste:
+            tool = tool_name(event) if event.kind == "tool" else None
+            state.streak.add(Step(position, agent_name(event), tool, event.to, hops, verdict))
+        if verdict.is_waste and (level := state.streak.level(self._settings)):
+            self._report(state.streak, level, position)
+
+    def take_findings(self) -> list[Finding]:
+        """Those raised or changed since the last call, as they stand now."""
+        state = self._state
+        taken, state.closed = state.closed, []
+        if state.open and state.open_changed:
+            taken.append(state.open)
+        state.open_changed = False
+        return taken
+
+    def graph(self) -> Graph:
+        return self._state.walk.graph()
+
+    def _ends_storm(self, event: Event) -> bool:
+        streak = self._state.streak
+        return event.kind == "llm" and not event.error and streak is not None and set(streak.counts) == {Sign.REFUSED}
+
+    def _charge(self, streak: Streak, event: Event) -> None:
+        streak.charge(event)
+        if finding := self._state.open:
+            self._update(msgspec.structs.replace(finding, wasted_tokens=streak.tokens, wasted_usd=streak.usd))
+
+    def _report(self, streak: Streak, level: Level, position: int) -> None:
+        known = self._state.open
+        loop = name_loop(streak, self._state.walk)
+        wording = explain(loop)
+        finding = Finding(
+            key=streak.onset,
+            kind=loop.kind,
+            level=level,
+            index=known.index if known and known.level == level else position,
+            evidence=list(streak.evidence),
+            recovered_at=None,
+            onset=streak.onset,
+            summary=wording.summary,
+            cause=wording.cause,
+            fix=wording.fix,
+            cycle=loop.cycle,
+            repeats=loop.repeats,
+            error_class=loop.error_class,
+            wasted_tokens=streak.tokens,
+            wasted_usd=streak.usd,
+        )
+        # A long run that stumbles the same way on every item would otherwise raise a finding per item.
+        if known or level == "looping" or _pattern(finding) not in self._state.dismissed:
+            self._update(finding)
+
+    def _update(self, finding: Finding) -> None:
+        if finding != self._state.open:
+            self._state.open, self._state.open_changed = finding, True
+
+    def _recover(self, position: int) -> None:
+        state = self._state
+        if state.open:
+            state.closed.append(msgspec.structs.replace(state.open, recovered_at=position))
+            state.dismissed = [*state.dismissed[1 - DISMISSED :], _pattern(state.open)]
+        state.streak = state.open = None
+
+
+def _pattern(finding: Finding) -> int:
+    return text.fingerprint(finding.kind, finding.error_class, *(node.name for node in finding.cycle))

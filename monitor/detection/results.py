@@ -1,0 +1,128 @@
+"""Reading a tool call: how it turned out, and what is left of it once ids and clocks are set aside."""
+
+import re
+from enum import IntEnum
+
+import msgspec
+
+from monitor.detection import text
+from monitor.events import MARKER, Event, as_text
+
+
+class Outcome(IntEnum):
+    ANSWER = 0
+    BLANK = 1  # No value at all: a search that found nothing, or an action with nothing to report.
+    MISS = 2
+    FAILURE = 3
+    PENDING = 4
+
+
+_FAILURE = re.compile(r"\W*(?:\w*(?:error|exception)\s*[:(]|traceback \(|failed to |an error occurred|错误|失败)", re.I)
+_MISS = re.compile(
+    r"\bnot found\b|\b(?:could ?n[o']t|cannot|can't|unable to|did ?n[o']t) (?:find|locate)\b|\bnothing (?:was )?found"
+    r"|\b(?:no|0) (?:\w+ ){0,2}(?:results?|match(?:es)?|hits|records|found)\b|未找到|没有找到|无结果",
+    re.I,
+)
+_PENDING = re.compile(
+    r"\b(?:pending|running|queued|in[ _-]progress|processing|waiting|starting|building|provisioning|not[ _]ready)\b"
+    r'|"(?:done|ready|finished|completed?)":\s*false|处理中|进行中|排队',
+    re.I,
+)
+_WAITS = re.compile(r"(?:^|[\W_])(?:sleep|wait)(?:$|[\W_])", re.I)
+_SLEEP_COMMAND = re.compile(r"\bsleep[ (]+\d")
+_ERROR_CLASSES = {
+    "rate_limit": r"\b429\b|rate.?limit|too many requests|quota",
+    "timeout": r"time[d ]*out|deadline",
+    "permission": r"\b40[13]\b|unauthori[sz]ed|forbidden|permission|denied",
+    "server": r"\b5(?:0[0234]|29)\b|overloaded|unavailable|internal server",
+    "connection": r"connection|unreachable",
+    "not_found": r"\b404\b|not ?found|no such|does not exist",
+    "invalid_input": r"\b4(?:00|22)\b|invalid|validation|schema|typeerror|argument|required",
+}
+_ERROR_CLASS = {name: re.compile(pattern, re.I) for name, pattern in _ERROR_CLASSES.items()}
+
+_STAMPS = r"(?:request|trace|span|correlation|call)_?id|nonce|idempotency_?key|attempts?|retry|retries"
+_ARGUMENT_STAMP = re.compile(_STAMPS, re.I)
+_RESULT_STAMP = re.compile(
+    rf"{_STAMPS}|(?:\w+_)?(?:id|uuid)|at|ts|now|time|timestamp|(?:created|sent|fetched|checked|generated)_?at"
+    r"|(?:took|elapsed|duration|latency)\w*",
+    re.I,
+)
+# A time in the middle of a sentence is left alone: it may be the very thing being watched.
+_VOLATILE = re.compile(
+    rf"(?P<marker>{MARKER.pattern})|\b[0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}\b|\b0x[0-9a-f]{{6,}}"
+    r"|\b(?:attempt|retry|request[ _]?id)\W{1,3}[\w-]*\d[\w-]*|\b(?:in|took|after) [\d.]+ ?(?:ms|s|seconds)\b"
+    r"|^\[?\d{4}-\d\d-\d\d[T ][\d:.,]+Z?(?=\]? \S)",
+    re.I | re.M,
+)
+_MASKED_CHARS = 1000  # Longer results are compared as they are; masking is the slow part of reading one.
+
+
+def parsed(value: object) -> object:
+    """Frameworks often hand over JSON as text."""
+    if isinstance(value, str) and value[:1] in ("{", "[") and value.count("[") + value.count("{") < 200:
+        try:
+            return msgspec.json.decode(value)
+        except msgspec.DecodeError:
+            return value
+    return value
+
+
+def outcome(event: Event, result: object, body: str) -> Outcome:
+    """`result` is the parsed result, and `body` its values as text."""
+    if event.error or _FAILURE.match(body[:80]) or (isinstance(result, dict) and result.get("error")):
+        return Outcome.FAILURE
+    if _is_empty_collection(result):
+        return Outcome.MISS
+    if body.strip() in ("", "None", "null"):
+        return Outcome.BLANK
+    if _MISS.search(body[:80]):
+        return Outcome.MISS
+    if len(body) < 400 and _PENDING.search(as_text(result)):
+        return Outcome.PENDING
+    return Outcome.ANSWER
+
+
+def is_wait(tool: str, arguments: str) -> bool:
+    """A call made to let time pass shows the pace of a trace that has no timestamps."""
+    return bool(_WAITS.search(tool) or _SLEEP_COMMAND.search(arguments[:200]))
+
+
+def error_class(error: str) -> str:
+    return next((name for name, pattern in _ERROR_CLASS.items() if pattern.search(error[:300])), "other")
+
+
+def steady_arguments(arguments: object) -> dict[str, object]:
+    """The arguments by name. Ids stay, since they tell one item of a batch from the next."""
+    if not isinstance(arguments, dict):
+        return {"": arguments}
+    return {name: value for name, value in arguments.items() if not _ARGUMENT_STAMP.fullmatch(name)}
+
+
+def steady_result(result: object) -> str:
+    """The result without what changes on every call. Ids in nested values stay: they name what was found."""
+    if isinstance(result, dict):
+        kept = {
+            name: value
+            for name, value in result.items()
+            if not _RESULT_STAMP.fullmatch(name) or isinstance(value, dict | list) or text.is_partial(str(value))
+        }
+        result = kept or result
+    whole = canonical(result)
+    if len(whole) > _MASKED_CHARS or isinstance(result, list):
+        return whole
+    masked = _VOLATILE.sub(lambda match: match["marker"] or "", whole)
+    return masked if masked.strip() else whole
+
+
+def canonical(value: object) -> str:
+    """Keys are sorted because the database does not keep their order."""
+    return value if isinstance(value, str) else msgspec.json.encode(value, order="sorted").decode()
+
+
+def _is_empty_collection(result: object) -> bool:
+    if not isinstance(result, dict):
+        return result == []
+    collections = [value for value in result.values() if isinstance(value, list | dict)]
+    named = any(name in result for name in ("results", "items", "hits", "matches", "documents", "data", "rows"))
+    return not any(collections) and ((named and bool(collections)) or (bool(result) and not any(result.values())))

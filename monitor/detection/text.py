@@ -1,0 +1,99 @@
+"""Text as numbers that can be compared and kept. CRC-32 is used because it is the same in every process."""
+
+import re
+from collections.abc import Iterator
+from enum import IntEnum
+from hashlib import blake2b
+from zlib import crc32
+
+from monitor.events import MARKER
+
+SAMPLE = 96
+
+# Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces, so each character is a word; so is each emoji.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(f"[{_UNSPACED}\u2600-\u27bf\U0001f000-\U0001faff]|(?:[^\\W_{_UNSPACED}]|[\u0900-\u0dff])+")
+_ASCII_WORDS = bytes(ord(chr(code).lower()) if code < 128 and chr(code).isalnum() else 32 for code in range(256))
+_SEVERAL_WORDS = re.compile(f"\\S\\s+\\S|[{_UNSPACED}]{{2}}")
+
+
+class Likeness(IntEnum):
+    UNRELATED = 0
+    TEMPLATE = 1  # The same frame round another item, as in batch work.
+    REWORDED = 2
+
+
+def fingerprint(*parts: str) -> int:
+    """Wider than a CRC, since equal fingerprints are taken as proof of a repeat."""
+    return int.from_bytes(blake2b("\x00".join(parts).encode(errors="replace"), digest_size=7).digest())
+
+
+def without_markers(text: str) -> str:
+    """Each marker reduced to its hash: the words round it are the same in all of them."""
+    return MARKER.sub(r" \3 ", text) if "[loopwatch:" in text else text
+
+
+def is_partial(text: str) -> bool:
+    """Whether some of the text was cut or hidden, so that a likeness in the rest proves nothing."""
+    return "[loopwatch:" in text and any(match[1] != "secret" for match in MARKER.finditer(text))
+
+
+def words(text: str) -> list[bytes]:
+    text = without_markers(text)
+    if text.isascii():
+        return text.encode().translate(_ASCII_WORDS).split()
+    return " ".join(_WORD.findall(text.lower())).encode().split()
+
+
+def is_phrase(text: str) -> bool:
+    return _SEVERAL_WORDS.search(without_markers(text)) is not None
+
+
+def terms(text_words: list[bytes]) -> list[int]:
+    """A small number for each word, odd if it holds a digit. Other words lose their endings."""
+    return [
+        crc32(word[:6]) & 0xFFFFFE if word.isalpha() or not word.isascii() else crc32(word) & 0xFFFFFF | 1
+        for word in text_words
+    ]
+
+
+def trigrams(text_words: list[bytes]) -> set[int]:
+    if len(text_words) < 3:
+        return {crc32(b" ".join(text_words))}
+    return set(map(crc32, map(b" ".join, zip(text_words, text_words[1:], text_words[2:], strict=False))))
+
+
+def sample(hashes: set[int]) -> list[int]:
+    """The lowest hashes, so that like texts are sampled at like places."""
+    return sorted(hashes)[:SAMPLE]
+
+
+def likeness(old: list[int], new: list[int]) -> Likeness:
+    """How two lists of terms relate."""
+    before, after = set(old), set(new)
+    if not before or not after or 2 * len(before & after) < min(len(before), len(after)):
+        return Likeness.UNRELATED
+    dropped, added = before - after, after - before
+    if not dropped or not added:
+        return Likeness.REWORDED
+    renumbered = any(term & 1 for term in dropped) and any(term & 1 for term in added)
+    same_slots = len(old) == len(new) and 2 * sum(a == b for a, b in zip(old, new, strict=True)) >= len(new)
+    head = _shared_start(old, new)
+    tail = _shared_start(old[head:][::-1], new[head:][::-1])
+    one_slot = set(old[head : len(old) - tail]).isdisjoint(new[head : len(new) - tail])
+    return Likeness.TEMPLATE if renumbered or same_slots or one_slot else Likeness.REWORDED
+
+
+def leaves(value: object) -> Iterator[str]:
+    """The values in a JSON value, in the order of their keys, which are left out."""
+    if isinstance(value, dict):
+        value = [value[key] for key in sorted(value)]
+    if isinstance(value, list):
+        for item in value:
+            yield from leaves(item)
+    elif value is not None:
+        yield str(value)
+
+
+def _shared_start(old: list[int], new: list[int]) -> int:
+    return next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
