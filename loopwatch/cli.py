@@ -1,10 +1,25 @@
 """The entry point behind `manage.py` and the `loopwatch` command."""
 
 import os
+import sys
 
 from django.core.management import execute_from_command_line
+
+# `up` would take a running stack's database for an external one, and the other two use no database.
+_STANDALONE = {"up", "scan", "send"}
 
 
 def main() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "loopwatch.settings"
+    if _STANDALONE.isdisjoint(sys.argv[1:2]):
+        _join_running_stack()
     execute_from_command_line()
+
+
+def _join_running_stack() -> None:
+    """Let a command such as `changepassword` reach the stack that `up` is running, with nothing exported."""
+    from loopwatch.stack.folder import DataFolder, default_data_dir
+
+    running = DataFolder(default_data_dir()).running_environment()
+    if os.environ.get("DATABASE_URL", "") in ("", running.get("DATABASE_URL")):
+        os.environ.update({name: value for name, value in running.items() if not os.environ.get(name)})

@@ -1,0 +1,132 @@
+"""One child process, with whatever it forks."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from loopwatch.stack import StackError, guard
+
+GRACE_SECONDS = 10
+_printing = threading.Lock()
+
+
+def say(text: str) -> None:
+    # A closed terminal must not stop the launcher from draining and stopping its children.
+    with _printing, suppress(OSError):
+        print(text, flush=True)
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    argv: Sequence[str | Path]
+    cwd: Path
+    env: Mapping[str, str] | None = None
+    account: tuple[int, int] | None = None
+    """The user and group ids to run under, when they are not the launcher's."""
+    stop_signal: signal.Signals = signal.SIGTERM
+    before_start: Callable[[], None] | None = None
+
+
+def as_account(account: tuple[int, int] | None) -> dict[str, Any]:
+    """The arguments that make `subprocess` switch to this user and group."""
+    return {"user": account[0], "group": account[1], "extra_groups": []} if account else {}
+
+
+class Process:
+    """A running program. It has a process group of its own, so Ctrl-C reaches the launcher alone."""
+
+    def __init__(self, program: Program, on_line: Callable[[str], None] | None = None) -> None:
+        self.program = program
+        if program.before_start:
+            program.before_start()
+        self._guard = subprocess.Popen(
+            [sys.executable, "-I", "-S", guard.__file__, str(program.stop_signal.value), str(GRACE_SECONDS)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            process_group=0,
+        )
+        assert self._guard.stdin
+        self._lifeline = self._guard.stdin
+        try:
+            self._child = subprocess.Popen(
+                program.argv,
+                cwd=program.cwd,
+                env=program.env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+                process_group=self._guard.pid,
+                **as_account(program.account),
+            )
+        except OSError as error:
+            self._guard.communicate()
+            raise StackError(f"Cannot start {program.name}: {error}") from error
+        self._lifeline.write(str(self._child.pid).encode())
+        self.identity = {
+            "pid": self._child.pid,
+            "created": psutil.Process(self._child.pid).create_time(),
+            "group": self._guard.pid,
+            "signal": program.stop_signal.value,
+        }
+        self._reader = threading.Thread(target=self._read, args=[on_line or self.show], daemon=True)
+        self._reader.start()
+
+    def show(self, line: str) -> None:
+        say(f"{self.program.name:<9} | {line}")
+
+    def _read(self, on_line: Callable[[str], None]) -> None:
+        assert self._child.stdout
+        with self._child.stdout as lines:
+            for line in lines:
+                on_line(line.rstrip())
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._child.poll()
+
+    def ask_to_stop(self) -> None:
+        self._child.send_signal(self.program.stop_signal)
+
+    def finish(self, grace: float = 0) -> None:
+        """Wait `grace` seconds for the child, then kill all that is left of its group, such as Celery's pool."""
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(grace)
+        if self._guard.returncode is None:  # Once the guard is reaped, its id may be another group's.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._guard.pid, signal.SIGKILL)
+        self._child.kill()
+        self._child.wait()
+        self._guard.wait()
+        self._lifeline.close()
+        self._reader.join(2)
+
+
+def stop_leftover(identity: Mapping[str, Any]) -> None:
+    """Stop a child of a launcher that was killed, in case its guard is still at it or was killed too."""
+    with suppress(psutil.Error, ProcessLookupError):
+        child = psutil.Process(identity["pid"])
+        # The pid may have gone to a stranger since, above all after a reboot.
+        if abs(child.create_time() - identity["created"]) > 1 or os.getpgid(child.pid) != identity["group"]:
+            return
+        child.send_signal(identity["signal"])
+        for _ in range(GRACE_SECONDS * 10):
+            if child.status() == psutil.STATUS_ZOMBIE:
+                break
+            with suppress(psutil.TimeoutExpired):
+                child.wait(0.1)
+                break
+        os.killpg(identity["group"], signal.SIGKILL)

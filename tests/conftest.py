@@ -1,0 +1,92 @@
+import shutil
+from contextlib import ExitStack
+
+import pytest
+from django.conf import settings
+
+from loopwatch.stack import download
+from loopwatch.stack.folder import DataFolder
+from loopwatch.stack.supervisor import Supervisor
+from tests.support.browser import chromium, logged_in_page
+from tests.support.stack import Stack
+
+_STACKS = pytest.StashKey[list[Stack]]()
+
+
+def pytest_configure(config):
+    config.stash[_STACKS] = []
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed:
+        for stack in item.config.stash.get(_STACKS, []):
+            report.sections.append((f"Output of the stack at {stack.url}", stack.output[-8000:]))
+    return report
+
+
+@pytest.fixture(scope="session")
+def services():
+    """Postgres and the broker for code that runs inside the test process. `db` brings them by itself."""
+    folder = DataFolder(settings.TEST_POSTGRES.folder)
+    supervisor = Supervisor()
+    with folder.locked():
+        try:
+            binaries = download.binaries(supervisor)
+            settings.TEST_POSTGRES.start(supervisor, binaries)
+            settings.TEST_BROKER.start(supervisor, binaries)
+            yield
+        finally:
+            supervisor.stop()
+            shutil.rmtree(folder.path)
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(services):
+    """pytest-django asks for this just before it creates the test database."""
+
+
+@pytest.fixture(scope="session")
+def django_db_keepdb():
+    """The whole cluster is thrown away, and dropping the database first fails if any thread is still connected."""
+    return True
+
+
+def _stacks(request):
+    live = request.config.stash[_STACKS]
+    with ExitStack() as cleanup:
+
+        def make(*args, start=True, **options):
+            stack = Stack(*args, **options)
+            live.append(stack)
+            cleanup.callback(stack.remove)
+            cleanup.callback(live.remove, stack)
+            return stack.start() if start else stack
+
+        yield make
+
+
+make_stack = pytest.fixture(_stacks, name="make_stack")
+"""Makes stacks for one test: `make_stack("--demo", environ={...}, start=True)`."""
+make_module_stack = pytest.fixture(_stacks, name="make_module_stack", scope="module")
+make_session_stack = pytest.fixture(_stacks, name="make_session_stack", scope="session")
+
+
+@pytest.fixture(scope="session")
+def stack(make_session_stack):
+    """Shared by the whole run: use trace ids of your own, and leave its processes alone."""
+    return make_session_stack()
+
+
+# Playwright keeps an event loop running on the main thread, under which the ORM and `asyncio.run` refuse to work.
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser, stack):
+    with logged_in_page(browser, stack) as page:
+        yield page

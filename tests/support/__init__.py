@@ -1,0 +1,1 @@
+"""What tests share: settings, a real stack, a browser and waiting."""
