@@ -3,6 +3,7 @@
 import os
 import sys
 
+from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
 
 # `up` would take a running stack's database for an external one, and the other two use no database.
@@ -13,7 +14,15 @@ def main() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "loopwatch.settings"
     if _STANDALONE.isdisjoint(sys.argv[1:2]):
         _join_running_stack()
-    execute_from_command_line()
+    try:
+        execute_from_command_line()
+    except ImproperlyConfigured as error:
+        if os.environ.get("DATABASE_URL") or "settings.DATABASES" not in str(error):
+            raise
+        sys.exit(
+            "This command needs the database. Start Loopwatch first, and if it has a --data-dir, "
+            "set LOOPWATCH_DATA_DIR to that folder. Or set DATABASE_URL."
+        )
 
 
 def _join_running_stack() -> None:

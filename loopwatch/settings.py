@@ -79,12 +79,14 @@ TIME_ZONE = "UTC"
 USE_I18N = False
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
-DATABASES = {"default": env.db_url_config(DATABASE_URL or "postgres:///loopwatch")}
-DATABASES["default"]["CONN_HEALTH_CHECKS"] = True
-DATABASES["default"].setdefault("OPTIONS", {}).update(
-    connect_timeout=3,
-    pool={"min_size": 1, "max_size": 10, "timeout": 3},
-)
+DATABASES = {}  # With no URL, a query fails at once instead of trying whatever Postgres this machine has.
+if DATABASE_URL:
+    DATABASES["default"] = env.db_url_config(DATABASE_URL)
+    DATABASES["default"]["CONN_HEALTH_CHECKS"] = True
+    DATABASES["default"].setdefault("OPTIONS", {}).update(
+        connect_timeout=3,
+        pool={"min_size": 1, "max_size": 10, "timeout": 3},
+    )
 
 CHANNEL_LAYERS = {
     "default": {

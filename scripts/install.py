@@ -1,0 +1,113 @@
+"""Installs what is missing into `.venv`, with the standard library alone. Run it through `scripts/install`."""
+
+import argparse
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+VENV = ROOT / ".venv"
+PYTHON = VENV / "bin" / "python"
+UV = VENV / "bin" / "uv"
+UV_RELEASE = "uv==0.13.15"
+SDK = ROOT / "sdk"
+
+
+def run(*argv: str | Path) -> None:
+    subprocess.run(argv, check=True, stdin=subprocess.DEVNULL)
+
+
+def succeeds(*argv: str | Path) -> bool:
+    try:
+        return subprocess.run(argv, capture_output=True).returncode == 0
+    except OSError:
+        return False
+
+
+def install_uv() -> None:
+    if not PYTHON.exists():
+        # Debian and Ubuntu ship Python without the module that would put pip there.
+        run(sys.executable, "-m", "venv", "--without-pip", VENV)
+    if UV.exists():
+        return
+    print("Creating .venv.", flush=True)
+    if succeeds(PYTHON, "-m", "ensurepip"):
+        run(PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", UV_RELEASE)
+    elif uv := shutil.which("uv"):
+        run(uv, "pip", "install", "--quiet", "--python", PYTHON, UV_RELEASE)
+    elif pip := shutil.which("pip3"):
+        run(pip, "--python", PYTHON, "install", "--quiet", UV_RELEASE)
+    else:
+        sys.exit("This Python has no pip. On Debian or Ubuntu, run `sudo apt install python3-venv` and try again.")
+
+
+def install_pinned(venv: Path, pins: Path, what: str) -> None:
+    """Install the pins and the SDK, unless they are as last time. Nothing is ever removed."""
+    python = venv / "bin" / "python"
+    inputs = [str(ROOT).encode(), str(python.resolve()).encode(), pins.read_bytes()]
+    inputs += [(SDK / "pyproject.toml").read_bytes()]
+    digest = hashlib.sha256(b"\0".join(inputs)).hexdigest()
+    stamp = venv / f"{pins.name}.stamp"
+    if stamp.exists() and stamp.read_text() == digest:
+        return
+    print(f"Installing {what}.", flush=True)
+    if not python.exists():
+        run(UV, "venv", "--quiet", "--allow-existing", "--python", PYTHON, venv)
+    # On a terminal uv draws progress bars; elsewhere it would list every package.
+    quiet = [] if sys.stderr.isatty() else ["--quiet"]
+    run(UV, "pip", "install", *quiet, "--python", python, "--requirements", pins, "--editable", SDK)
+    stamp.write_text(digest)
+
+
+def install_server() -> None:
+    install_pinned(VENV, ROOT / "requirements.txt", "the server and the SDK")
+
+
+def install_tools() -> None:
+    install_pinned(VENV, ROOT / "scripts" / "requirements-dev.txt", "the development tools")
+
+
+def install_for_tests() -> None:
+    # The frameworks pin conflicting versions of their dependencies, so each has an environment of its own.
+    for pins in sorted((ROOT / "tests" / "frameworks").glob("*.txt")):
+        install_pinned(VENV / "frameworks" / pins.stem, pins, f"the agent frameworks in {pins.name}")
+    install_chromium()
+
+
+def install_chromium() -> None:
+    if shutil.which("chromium"):
+        return
+    # Ubuntu has no such package: its Chromium is a snap.
+    if os.geteuid() == 0 and succeeds("apt-get", "update") and succeeds("apt-cache", "show", "chromium"):
+        print("Installing Chromium with apt.", flush=True)
+        if succeeds("env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-y", "chromium"):
+            return
+    libraries = ["--with-deps"] if os.geteuid() == 0 else []
+    run(PYTHON, "-m", "playwright", "install", *libraries, "--only-shell", "chromium")
+
+
+def main() -> None:
+    steps = {"uv": install_uv, "server": install_server, "tools": install_tools, "tests": install_for_tests}
+    parser = argparse.ArgumentParser(prog="scripts/install", description="Install what is missing into .venv.")
+    parser.add_argument("level", nargs="?", choices=steps, default="tools", help="each includes those before it")
+    level = parser.parse_args().level
+    VENV.mkdir(exist_ok=True)
+    with (VENV / "install.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # `start` and `test` may be run at the same moment.
+        for name, step in steps.items():
+            step()
+            if name == level:
+                break
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except subprocess.CalledProcessError:
+        sys.exit("The installation failed; the cause is above. Running the command again continues it.")
+    except KeyboardInterrupt:
+        sys.exit(130)
