@@ -1,0 +1,10 @@
+from monitor.models.analysis import Analysis, Backlog
+from monitor.models.client import Client
+from monitor.models.command import Command
+from monitor.models.event import StoredEvent
+from monitor.models.finding import Finding
+from monitor.models.key import Key
+from monitor.models.pulse import Pulse
+from monitor.models.trace import Trace
+
+__all__ = ["Analysis", "Backlog", "Client", "Command", "Finding", "Key", "Pulse", "StoredEvent", "Trace"]

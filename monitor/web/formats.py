@@ -1,3 +1,90 @@
+"""Template filters: how numbers, times and agent text are written on every page."""
+
+from datetime import datetime, timedelta
+
 from django import template
+from django.utils import timezone
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import SafeString
+
+from monitor.events import MARKER, as_text
+from monitor.web.state import state_of
 
 register = template.Library()
+
+_DURATION_UNITS = (("d", 86_400), ("h", 3_600), ("min", 60))
+_COUNT_UNITS = (("B", 1e9), ("M", 1e6), ("k", 1e3))
+
+
+@register.filter
+def count(number: int) -> str:
+    return f"{number:,}"
+
+
+@register.filter
+def compact(number: int) -> str:
+    if number < 10_000:
+        return count(number)
+    unit, size = next((unit, size) for unit, size in _COUNT_UNITS if number >= size * 0.9995)
+    return f"{number / size:.3g}{unit}" if number < 1e12 else f"{number:.1e}"
+
+
+@register.filter
+def usd(amount: float) -> str:
+    return "<$0.01" if 0 < amount < 0.005 else f"${amount:,.2f}"
+
+
+@register.filter
+def duration(span: timedelta) -> str:
+    seconds = max(span.total_seconds(), 0)
+    for unit, size in _DURATION_UNITS:
+        if seconds >= size * 2:
+            return f"{seconds // size:.0f}\N{NO-BREAK SPACE}{unit}"
+    return f"{int(seconds)}\N{NO-BREAK SPACE}s"
+
+
+@register.filter
+def age(moment: datetime) -> str:
+    return duration(timezone.now() - moment)
+
+
+@register.filter
+def clock(moment: datetime) -> SafeString:
+    """A time in the viewer's zone, with the date unless it is today."""
+    local = timezone.localtime(moment)
+    day = "" if local.date() == timezone.localdate() else f"{local.day} {local:%b %Y}, "
+    return format_html(
+        '<time datetime="{}" title="{}">{}{}</time>',
+        *(local.isoformat(), f"{local:%Y-%m-%d %H:%M:%S %Z}", day, f"{local:%H:%M:%S}"),
+    )
+
+
+@register.filter
+def words(name: str) -> str:
+    """`cap_hit` as "Cap hit"."""
+    return name.replace("_", " ").capitalize()
+
+
+@register.filter
+def text(value: object) -> str:
+    return as_text(value)
+
+
+@register.filter
+def labelled(agent_text: str) -> SafeString:
+    """Agent text, escaped, with each marker of missing text turned into a label."""
+    pieces: list[tuple[str, str]] = []
+    start = 0
+    for marker in MARKER.finditer(agent_text):
+        kind, chars, digest = marker.groups()
+        label = {
+            "cut": f"cut from {int((chars or '0')[:18]):,} characters",
+            "hidden": f"text not sent · {digest[:6]}",
+            "secret": "secret masked",
+        }[kind]
+        pieces.append((agent_text[start : marker.start()], format_html('<span class="tag">{}</span>', label)))
+        start = marker.end()
+    return format_html_join("", "{}{}", [*pieces, (agent_text[start:], "")])
+
+
+register.filter("state", state_of)

@@ -1,11 +1,13 @@
-"""What holds for every page: a login, and no script but ours."""
+"""What holds for every page: a login, no script but ours, and times in the viewer's zone."""
 
 from collections.abc import Callable
 from urllib.parse import urlencode, urlsplit
+from zoneinfo import available_timezones
 
 from django.contrib.auth.middleware import LoginRequiredMiddleware
 from django.http import HttpRequest, HttpResponseBase, HttpResponseRedirect
 from django.urls import reverse
+from django.utils import timezone
 from django_htmx.http import HttpResponseClientRedirect
 
 View = Callable[[HttpRequest], HttpResponseBase]
@@ -18,6 +20,17 @@ def content_security_policy(get_response: View) -> View:
         response = get_response(request)
         response.headers["Content-Security-Policy"] = _POLICY
         return response
+
+    return middleware
+
+
+def viewer_time_zone(get_response: View) -> View:
+    known = available_timezones()
+
+    def middleware(request: HttpRequest) -> HttpResponseBase:
+        zone = request.COOKIES.get("loopwatch_zone")  # Set by `static/js/page.js`.
+        with timezone.override(zone if zone in known else None):
+            return get_response(request)
 
     return middleware
 

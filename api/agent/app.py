@@ -1,0 +1,77 @@
+"""Routes, authorises and answers the agents' requests, and passes every other request on."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+import psycopg
+
+from api.agent.control import poll_for_commands
+from api.agent.events import receive_events
+from api.agent.http import Disconnected, Receive, Request, Response, Scope, Send, json_refusal
+from api.errors import Refused, bearer_digest, database_down, require_kind
+from monitor import db, pricing
+from monitor.delivery import Dispatcher
+from monitor.models import Key
+
+logger = logging.getLogger(__name__)
+
+Handler = Callable[[Request], Awaitable[Response]]
+
+
+class AgentRoutes:
+    def __init__(self, others: Callable[[Any, Any, Any], Awaitable[None]]) -> None:
+        self._others = others
+        self._ingest_pool = db.make_pool(size=4)
+        self._control_pool = db.make_pool(size=4)  # Its own, so that a flood of events cannot hold up a halt.
+        self._dispatcher = Dispatcher(self._control_pool)
+        self._routes: dict[str, Handler] = {
+            "/api/v1/events": partial(receive_events, pool=self._ingest_pool),
+            "/api/v1/control": partial(poll_for_commands, dispatcher=self._dispatcher),
+        }
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._live(receive, send)
+        elif scope["type"] == "http" and (handler := self._routes.get(scope["path"].removesuffix("/"))):
+            try:
+                response = await self._respond(handler, Request(scope, receive))
+            except Disconnected:
+                return
+            await response.send(send)
+        else:
+            await self._others(scope, receive, send)
+
+    async def _respond(self, handler: Handler, request: Request) -> Response:
+        if request.method != "POST":
+            return json_refusal(Refused(405, "This route takes POST."))._replace(headers={"Allow": "POST"})
+        try:
+            await self._authorise(request)
+            return await handler(request)
+        except Refused as refused:
+            return json_refusal(refused)
+        except psycopg.OperationalError as error:
+            logger.warning("Answering 503: %s", str(error).partition("\n")[0])
+            return json_refusal(database_down())
+
+    async def _authorise(self, request: Request) -> None:
+        digest = bearer_digest(request.headers.get("authorization", ""))
+        async with self._control_pool.connection() as connection:
+            found = await connection.execute(
+                "SELECT kind FROM monitor_key WHERE digest = %s AND revoked_at IS NULL", [digest]
+            )
+            key = await found.fetchone()
+        require_kind(key["kind"] if key else None, Key.Kind.AGENT)
+
+    async def _live(self, receive: Receive, send: Send) -> None:
+        await receive()
+        pricing.load_prices()
+        async with self._ingest_pool, self._control_pool:
+            listener = asyncio.create_task(self._dispatcher.listen())
+            await send({"type": "lifespan.startup.complete"})
+            await receive()
+            listener.cancel()
+            await asyncio.wait([listener])
+        await send({"type": "lifespan.shutdown.complete"})

@@ -1,0 +1,49 @@
+"""`POST /api/v1/control`"""
+
+import asyncio
+from typing import Annotated, Any
+
+import msgspec
+
+from api.agent.http import Disconnected, Request, Response, json_response
+from api.errors import Refused
+from monitor import limits
+from monitor.clients import clean_client
+from monitor.delivery import Dispatcher, Poll
+from monitor.events import clean_text
+
+
+class _Body(msgspec.Struct):
+    traces: list[str | int] | None = None
+    wait: Annotated[float, msgspec.Meta(ge=0)] | None = None
+    seen: list[Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]] | None = None
+    client: Any = None
+
+
+async def poll_for_commands(request: Request, dispatcher: Dispatcher) -> Response:
+    try:
+        body = msgspec.convert(await request.json_object(), _Body, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise Refused(400, clean_text(str(error))) from None
+    traces, seen = body.traces or [], body.seen or []
+    if len(traces) > limits.TRACES_PER_POLL:
+        raise Refused(413, f"The poll is over the limit of {limits.TRACES_PER_POLL} traces.")
+    if len(seen) > limits.SEEN_PER_POLL:
+        raise Refused(413, f"The poll is over the limit of {limits.SEEN_PER_POLL} seen commands.")
+
+    poll = Poll({clean_text(str(trace_id)) for trace_id in traces}, frozenset(seen), clean_client(body.client))
+    answer = asyncio.ensure_future(dispatcher.poll(poll, min(body.wait or 0, limits.WAIT_SECONDS)))
+    left = asyncio.ensure_future(request.disconnection())
+    try:
+        await asyncio.wait([answer, left], return_when=asyncio.FIRST_COMPLETED)
+        if not answer.done():
+            raise Disconnected
+    finally:
+        left.cancel()
+        poll.answered.set()  # Ends the wait without cutting off a query, which may be confirming a delivery.
+        await asyncio.wait([answer])
+        failure = answer.exception()
+    if failure:
+        raise failure
+    commands = [{name: row[name] for name in ("id", "trace_id", "action", "text")} for row in answer.result()]
+    return json_response({"commands": commands, "blocks": []})

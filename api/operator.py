@@ -1,0 +1,78 @@
+"""The operator API: who may call it, how it refuses, and its OpenAPI pages."""
+
+import json
+from typing import Any
+
+from django.contrib.auth.decorators import login_not_required, login_required
+from django.db import OperationalError
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.urls import URLPattern, URLResolver, re_path
+from django.views.decorators.csrf import csrf_exempt
+from ninja import NinjaAPI, Swagger
+from ninja.errors import HttpError, ValidationError
+from ninja.parser import Parser
+from ninja.security import HttpBearer
+
+from api import traces
+from api.errors import Refused, bearer_digest, database_down, require_kind
+from monitor.events import clean_text
+from monitor.models import Key
+
+
+class OperatorKey(HttpBearer):
+    def __call__(self, request: HttpRequest) -> str:
+        return self.authenticate(request, bearer_digest(request.headers.get("Authorization", "")))
+
+    def authenticate(self, request: HttpRequest, token: str) -> str:
+        """The name under which the key's actions are recorded."""
+        kind, name = Key.objects.filter(digest=token, revoked_at=None).values_list("kind", "name").first() or (None, "")
+        require_kind(kind, Key.Kind.OPERATOR)
+        return f"key “{name}”"
+
+
+class _CleaningParser(Parser):
+    def parse_body(self, request: HttpRequest) -> Any:
+        return json.loads(
+            request.body,
+            object_hook=lambda fields: {k: clean_text(v) if isinstance(v, str) else v for k, v in fields.items()},
+        )
+
+
+api = NinjaAPI(
+    title="Loopwatch",
+    version="1",
+    description="Read and command traces with an operator key. `docs/api.md` also covers the routes that agents call.",
+    urls_namespace="api",
+    auth=OperatorKey(),
+    parser=_CleaningParser(),
+    docs=Swagger(settings={"validatorUrl": None}),
+    docs_decorator=login_required,
+)
+api.add_router("", traces.router)
+
+
+def _refuse(refused: Refused) -> HttpResponse:
+    return JsonResponse({"detail": refused.detail}, status=refused.status, headers=refused.headers)
+
+
+def _explain(error: ValidationError) -> Refused:
+    return Refused(400, "; ".join(f"`{problem['loc'][-1]}`: {problem['msg']}" for problem in error.errors))
+
+
+api.exception_handler(Refused)(lambda request, refused: _refuse(refused))
+api.exception_handler(ValidationError)(lambda request, error: _refuse(_explain(error)))
+api.exception_handler(HttpError)(lambda request, error: _refuse(Refused(error.status_code, error.message)))
+api.exception_handler(OperationalError)(lambda request, error: _refuse(database_down()))
+
+
+@csrf_exempt
+def _no_such_route(request: HttpRequest) -> HttpResponse:
+    return _refuse(Refused(404, "There is no such route."))
+
+
+def urls() -> tuple[list[URLPattern | URLResolver], str, str]:
+    patterns, app_name, namespace = api.urls
+    patterns = [*patterns, re_path("", _no_such_route)]
+    for pattern in patterns:
+        login_not_required(pattern.callback)  # These take a key instead.
+    return patterns, app_name, namespace

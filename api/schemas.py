@@ -1,0 +1,86 @@
+"""The bodies of the operator routes."""
+
+from datetime import datetime
+
+from ninja import Field, Schema
+from pydantic import field_validator
+
+from monitor import limits, models
+
+
+class Error(Schema):
+    detail: str
+
+
+class Finding(Schema):
+    id: int
+    kind: str
+    level: str = Field(description="`suspect`, or `looping`: safe to halt while `recovered_at` is null.")
+    summary: str
+    index: int = Field(description="The position at which it reached this level.")
+    evidence: list[int] = Field(description="Up to 50 positions.")
+    recovered_at: int | None = Field(description="The position at which progress resumed.")
+    onset: int = Field(description="The position of the first wasted step.")
+    cause: str
+    fix: str
+    wasted_tokens: int
+    wasted_usd: float | None
+
+
+class Halt(Schema):
+    reason: str
+    requested_at: datetime
+    delivered_at: datetime | None
+    stopped_at: datetime | None
+
+    @staticmethod
+    def resolve_reason(command: models.Command) -> str:
+        return command.text
+
+
+class Trace(Schema):
+    trace_id: str
+    workflow: str | None
+    version: str | None
+    environment: str | None
+    session_id: str | None
+    parent_trace_id: str | None
+    status: str = Field(description="`running`, `completed`, `failed`, `cap_hit`, `halted` or `abandoned`.")
+    activity: str | None = Field(description="`active`, `waiting`, `paused`, `hung` or `lost`; null once ended.")
+    halt: Halt | None
+    events: int
+    analysed: int
+    steps: int
+    tool_calls: int
+    llm_calls: int
+    input_tokens: int
+    output_tokens: int
+    cost_usd: float | None = Field(description="Of the priced calls; null if there is none.")
+    unpriced_calls: int
+    dropped_events: int
+    first_event_at: datetime
+    last_event_at: datetime
+    ended_at: datetime | None
+    findings: list[Finding]
+
+    @field_validator("workflow", "version", "environment", "session_id", "parent_trace_id")
+    @classmethod
+    def _null_if_never_sent(cls, value: str | None) -> str | None:
+        return value or None
+
+    @staticmethod
+    def resolve_analysed(trace: models.Trace) -> int:
+        return trace.analysis.cursor
+
+
+class TracePage(Schema):
+    items: list[Trace]
+    next: str | None = Field(description="Pass it as `cursor` for the next page.")
+
+
+class Reason(Schema):
+    reason: str | None = Field(None, max_length=limits.COMMAND_CHARS)
+
+
+class Guidance(Schema):
+    text: str = Field(pattern=r"\S", max_length=limits.COMMAND_CHARS)

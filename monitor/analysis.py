@@ -1,0 +1,109 @@
+"""Feeds stored events to the engine and stores what it finds. Any number of workers may run this at once."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+
+import msgspec
+from django.db import connection, transaction
+
+from monitor import detection, notices
+from monitor.models import Analysis, Finding, StoredEvent
+
+logger = logging.getLogger(__name__)
+
+TRACES_PER_ROUND = 50
+EVENTS_PER_TRACE = 200  # In one round, so that a flood in one trace cannot keep the others waiting.
+
+_CLAIM = """
+    SELECT a.trace_id, a.cursor, a.state
+    FROM (SELECT trace_id, min(id) AS oldest FROM monitor_backlog GROUP BY trace_id) waiting
+    JOIN monitor_analysis a USING (trace_id)
+    ORDER BY waiting.oldest LIMIT %s FOR NO KEY UPDATE OF a SKIP LOCKED
+"""
+_EVENTS = """
+    SELECT a.trace_id, e.body FROM unnest(%s::bigint[], %s::bigint[]) AS a(trace_id, cursor), LATERAL (
+        SELECT position, body FROM monitor_event
+        WHERE trace_id = a.trace_id AND position >= a.cursor ORDER BY position LIMIT %s
+    ) e ORDER BY a.trace_id, e.position
+"""
+_ADVANCE = """
+    WITH moved AS (
+        UPDATE monitor_analysis a SET cursor = new.cursor, state = new.state, graph = new.graph
+        FROM unnest(%s::bigint[], %s::bigint[], %s::bytea[], %s::text[]) AS new(trace_id, cursor, state, graph)
+        WHERE a.trace_id = new.trace_id RETURNING a.trace_id, a.cursor
+    )
+    DELETE FROM monitor_backlog b USING moved WHERE b.trace_id = moved.trace_id AND b.until <= moved.cursor
+"""
+_FINDING_FIELDS = [
+    *("kind", "level", "index", "onset", "recovered_at", "evidence", "summary", "cause", "fix"),
+    *("cycle", "repeats", "error_class", "wasted_tokens", "wasted_usd"),
+]
+
+
+def analyse(seconds: float) -> bool:
+    """Work off the backlog for about this long. Returns whether some of it may be left."""
+    deadline = time.monotonic() + seconds
+    while _analyse_round():
+        if time.monotonic() > deadline:
+            return True
+    return False
+
+
+def _analyse_round() -> bool:
+    with transaction.atomic(), connection.cursor() as db:
+        claimed = list(Analysis.objects.raw(_CLAIM, [TRACES_PER_ROUND]))
+        if not claimed:
+            return False
+        pks = [analysis.pk for analysis in claimed]
+        db.execute(_EVENTS, [pks, [analysis.cursor for analysis in claimed], EVENTS_PER_TRACE])
+        bodies = defaultdict(list)
+        for pk, body in db.fetchall():
+            bodies[pk].append(body)
+        found = [finding for analysis in claimed for finding in _advance(analysis, bodies[analysis.pk])]
+        new_verdicts = _store(found)
+        db.execute(_ADVANCE, [pks, *([getattr(a, name) for a in claimed] for name in ("cursor", "state", "graph"))])
+    notices.tell_pages(pks)
+    notices.tell_pages(new_verdicts, urgent=True)
+    return True
+
+
+def _advance(analysis: Analysis, bodies: list[str]) -> Iterator[Finding]:
+    settings = detection.Settings()
+    engine = detection.Engine.load(bytes(analysis.state), settings) or _rebuild(analysis, settings)
+    for body in bodies:
+        engine.feed(StoredEvent.decode(body))
+    for finding in engine.take_findings():
+        fields = msgspec.to_builtins(finding)
+        yield Finding(trace_id=analysis.pk, key=finding.key, **{name: fields[name] for name in _FINDING_FIELDS})
+    analysis.cursor = engine.position
+    analysis.state = engine.dump()
+    analysis.graph = msgspec.json.encode(engine.graph()).decode()
+
+
+def _rebuild(analysis: Analysis, settings: detection.Settings) -> detection.Engine:
+    """Bring a new engine up to the cursor. What it finds on the way is stored already, and is left as it is."""
+    engine = detection.Engine(settings)
+    if analysis.cursor:
+        past = StoredEvent.objects.filter(trace_id=analysis.pk, position__lt=analysis.cursor).order_by("position")
+        for body in past.values_list("body", flat=True).iterator():
+            engine.feed(StoredEvent.decode(body))
+        held = [finding.key for finding in engine.take_findings() if finding.recovered_at is None]
+        # An engine of another version may not hold what the old one did. Nothing would ever close such a
+        # finding, and it would stay "safe to halt" for good.
+        stale = Finding.objects.filter(trace_id=analysis.pk, recovered_at=None).exclude(key__in=held)
+        stale.update(recovered_at=analysis.cursor)
+    return engine
+
+
+def _store(findings: list[Finding]) -> set[int]:
+    """Save the findings, and return the traces in which one is new, has risen or has recovered."""
+    if not findings:
+        return set()
+    still_held = Finding.objects.filter(trace_id__in={finding.trace_id for finding in findings}, recovered_at=None)
+    known = set(still_held.values_list("trace_id", "key", "level"))
+    Finding.objects.bulk_create(
+        findings, update_conflicts=True, unique_fields=["trace", "key"], update_fields=_FINDING_FIELDS
+    )
+    return {f.trace_id for f in findings if not f.holds or (f.trace_id, f.key, f.level) not in known}

@@ -1,0 +1,123 @@
+"""Delivers commands to long polls. A waiting poll holds no thread and no database connection."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import psycopg
+from psycopg.rows import DictRow
+
+from monitor import control, db, notices
+from monitor.clients import ClientInfo
+
+logger = logging.getLogger(__name__)
+
+RECHECK_SECONDS = 1.0  # Covers a lost NOTIFY, and a halted trace that a client first sends mid-poll.
+
+_COMMANDS = """
+    SELECT c.id, t.trace_id, c.action, c.text, pause.id AS lifts,
+        CASE WHEN t.status IN ('running', 'abandoned') THEN t.client_ids ELSE '{}' END AS client_ids
+    FROM monitor_command c
+    JOIN monitor_trace t ON t.id = c.trace_id
+    LEFT JOIN monitor_command pause ON pause.lifted_by_id = c.id
+    WHERE t.id IN (
+        SELECT id FROM monitor_trace WHERE trace_id = ANY(%b::text[])
+        UNION ALL
+        SELECT id FROM monitor_trace WHERE status IN ('running', 'abandoned') AND client_ids && %b::text[]
+    )
+    AND c.lifted_by_id IS NULL AND (c.action <> 'steer' OR c.delivered_at IS NULL)
+    AND (c.action = 'halt' OR NOT EXISTS (SELECT FROM monitor_command WHERE trace_id = t.id AND action = 'halt'))
+"""
+_CONFIRM_DELIVERED = """
+    UPDATE monitor_command SET delivered_at = clock_timestamp()
+    WHERE id IN (
+        SELECT id FROM monitor_command WHERE id = ANY(%b::bigint[]) AND delivered_at IS NULL
+        ORDER BY id FOR NO KEY UPDATE
+    )
+    RETURNING trace_id
+"""
+_HEARTBEAT = """
+    INSERT INTO monitor_client (id, host, pid, polled_at) VALUES (%s, %s, %s, now())
+    ON CONFLICT (id) DO UPDATE SET polled_at = now()
+"""
+
+
+@dataclass(eq=False)
+class Poll:
+    traces: Collection[str]
+    seen: frozenset[int]
+    client: ClientInfo | None
+    due: list[DictRow] = field(default_factory=list)
+    answered: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def is_due(self, command: DictRow) -> bool:
+        return command["id"] not in self.seen and (command["action"] != "resume" or command["lifts"] in self.seen)
+
+
+class Dispatcher:
+    """The waiting polls of one web process. One query serves all of them."""
+
+    def __init__(self, pool: db.Pool) -> None:
+        self._pool = pool
+        self._waiting: set[Poll] = set()
+
+    async def poll(self, poll: Poll, wait: float) -> list[DictRow]:
+        """The commands due to this poll, oldest first: at once if there are any, else within `wait` seconds."""
+        # Join before looking, so that a command recorded in between is not missed.
+        self._waiting.add(poll)
+        try:
+            async with self._pool.connection() as connection:
+                await _acknowledge(connection, poll)
+                await _answer(connection, [poll])
+            try:
+                async with asyncio.timeout(wait):
+                    await poll.answered.wait()
+            except TimeoutError:
+                pass
+            return poll.due
+        finally:
+            self._waiting.discard(poll)
+
+    async def listen(self) -> None:
+        """Look for commands on each NOTIFY and every `RECHECK_SECONDS`, until cancelled."""
+        while True:
+            try:
+                async with await db.connect() as connection:
+                    await connection.execute(f"LISTEN {control.CHANNEL}")
+                    while True:
+                        await _answer(connection, list(self._waiting))
+                        async for _ in connection.notifies(timeout=RECHECK_SECONDS, stop_after=1):
+                            pass
+            except psycopg.Error as error:
+                logger.warning("Cannot watch for commands: %s", str(error).partition("\n")[0])
+                await asyncio.sleep(RECHECK_SECONDS)
+
+
+async def _acknowledge(connection: db.Connection, poll: Poll) -> None:
+    if poll.client:
+        await connection.execute(_HEARTBEAT, poll.client)
+    if poll.seen and (rows := await (await connection.execute(_CONFIRM_DELIVERED, [list(poll.seen)])).fetchall()):
+        notices.tell_pages([row["trace_id"] for row in rows], urgent=True)
+
+
+async def _answer(connection: db.Connection, polls: list[Poll]) -> None:
+    by_trace, by_client = defaultdict(list), defaultdict(list)
+    for poll in polls:
+        for trace_id in poll.traces:
+            by_trace[trace_id].append(poll)
+        if poll.client:
+            by_client[poll.client.id].append(poll)
+    if not by_trace and not by_client:
+        return
+    commands = await (await connection.execute(_COMMANDS, [list(by_trace), list(by_client)])).fetchall()
+    due = defaultdict(list)
+    for command in sorted(commands, key=lambda command: command["id"]):
+        covering = {*by_trace[command["trace_id"]], *(p for client in command["client_ids"] for p in by_client[client])}
+        for poll in covering:
+            if poll.is_due(command):
+                due[poll].append(command)
+    for poll, its_commands in due.items():
+        poll.due = its_commands
+        poll.answered.set()

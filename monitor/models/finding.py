@@ -1,0 +1,33 @@
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models.functions import Now
+
+
+class Finding(models.Model):
+    """A detector's conclusion about a trace. One loop is one row, brought up to date as the loop goes on."""
+
+    trace = models.ForeignKey("Trace", models.CASCADE, related_name="findings", db_index=False)
+    key = models.BigIntegerField()  # The engine's name for it within the trace.
+    kind = models.TextField()
+    level = models.TextField()
+    index = models.BigIntegerField()
+    onset = models.BigIntegerField()
+    recovered_at = models.BigIntegerField(null=True)
+    evidence = ArrayField(models.BigIntegerField())
+    summary = models.TextField()
+    cause = models.TextField()
+    fix = models.TextField()
+    cycle = models.JSONField()
+    repeats = models.BigIntegerField()
+    error_class = models.TextField()
+    wasted_tokens = models.BigIntegerField()
+    wasted_usd = models.FloatField(null=True)
+    found_at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        ordering = ["index", "id"]
+        constraints = [models.UniqueConstraint(fields=["trace", "key"], name="finding_once")]
+
+    @property
+    def holds(self) -> bool:
+        return self.recovered_at is None

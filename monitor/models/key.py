@@ -1,0 +1,32 @@
+import hashlib
+import secrets
+
+from django.db import models
+from django.db.models.functions import Now
+
+
+class Key(models.Model):
+    """An API key. Only its hash is stored; a fast one is enough, because a generated key cannot be guessed."""
+
+    class Kind(models.TextChoices):
+        AGENT = "agent"
+        OPERATOR = "operator"
+
+    name = models.CharField(max_length=100)
+    kind = models.TextField(choices=Kind)
+    digest = models.TextField(unique=True)
+    hint = models.TextField()  # The end of a generated key, to tell keys apart.
+    created_by = models.TextField()
+    created_at = models.DateTimeField(db_default=Now())
+    revoked_at = models.DateTimeField(null=True)
+
+    @staticmethod
+    def hash(secret: str) -> str:
+        return hashlib.sha256(secret.encode()).hexdigest()
+
+    @classmethod
+    def issue(cls, name: str, kind: str, created_by: str) -> str:
+        """Make a key and return its secret, which cannot be read again."""
+        secret = f"lw_{kind}_{secrets.token_hex(24)}"
+        cls.objects.create(name=name, kind=kind, digest=cls.hash(secret), hint=secret[-4:], created_by=created_by)
+        return secret

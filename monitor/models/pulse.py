@@ -1,0 +1,8 @@
+from django.db import models
+
+
+class Pulse(models.Model):
+    """When a part of Loopwatch last showed that it works."""
+
+    part = models.TextField(primary_key=True)
+    at = models.DateTimeField()

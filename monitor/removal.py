@@ -1,0 +1,28 @@
+"""Removing traces, with all that is stored about them."""
+
+from django.db import transaction
+from django.db.models.functions import Collate
+
+from monitor import notices
+from monitor.models import Analysis, Trace
+from monitor.models.trace import DEMO_ENVIRONMENT
+
+_TRACES_PER_TRANSACTION = 100
+
+
+def remove_demo() -> int:
+    """Remove every trace of the demo's environment, and return their number."""
+    pks = list(Trace.objects.filter(environment=DEMO_ENVIRONMENT).values_list("pk", flat=True))
+    for start in range(0, len(pks), _TRACES_PER_TRANSACTION):
+        _remove(pks[start : start + _TRACES_PER_TRANSACTION])
+    return len(pks)
+
+
+@transaction.atomic
+def _remove(pks: list[int]) -> None:
+    traces = Trace.objects.filter(pk__in=pks)
+    # Take ingest's locks, in its order, and then the workers': neither may add a row for a trace that is going.
+    list(traces.select_for_update(no_key=True).order_by(Collate("trace_id", "C")).values_list("pk"))
+    list(Analysis.objects.filter(pk__in=pks).select_for_update().values_list("pk"))
+    traces.delete()
+    transaction.on_commit(lambda: notices.tell_pages(pks, urgent=True))

@@ -1,0 +1,21 @@
+"""Celery's entry points. Each may run twice, or not at all, without harm."""
+
+from celery import shared_task
+
+from monitor import analysis, health, notices
+
+_SLICE_SECONDS = 1.0  # Then the task queues itself anew, so that other tasks get a turn.
+
+
+@shared_task(name="loopwatch.analyse")
+def analyse() -> None:
+    if analysis.analyse(_SLICE_SECONDS):
+        health.record_worker_pulse()  # The sweep may be stuck in the queue behind this work.
+        notices.wake_workers()
+
+
+@shared_task(name="loopwatch.sweep")
+def sweep() -> None:
+    """Catch what a lost notice missed."""
+    health.record_worker_pulse()
+    analyse()

@@ -1,0 +1,119 @@
+"""How events move a trace's row: its description, totals, open waits and end."""
+
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from monitor.events import STEP_KINDS, Event, cut
+from monitor.pricing import is_unpriced
+
+_DESCRIPTION = ("workflow", "version", "environment", "session_id", "parent_trace_id", "framework")
+_MAX_WAITS = 100
+_MAX_CLIENTS = 16
+_ERROR_CHARS = 2000
+
+
+class Wait(msgspec.Struct):
+    on: str
+    tool: str | None
+    call_id: str | None
+    agent: str | None
+    since: datetime
+
+
+class Totals(msgspec.Struct):
+    """The columns of `Trace` that ingest writes."""
+
+    id: int
+    workflow: str
+    version: str
+    environment: str
+    session_id: str
+    parent_trace_id: str
+    framework: str
+    max_steps: int | None
+    metadata: Any
+    client_ids: list[str]
+    status: str
+    error: str
+    waits: list[Wait]
+    last_event_at: datetime
+    ended_at: datetime | None
+    events: int
+    steps: int
+    tool_calls: int
+    llm_calls: int
+    input_tokens: int
+    output_tokens: int
+    cost_usd: float | None
+    unpriced_calls: int
+    dropped_events: int
+
+    def add(self, event: Event, now: datetime) -> None:
+        self.events += 1
+        self.last_event_at = now
+        self.steps += event.kind in STEP_KINDS
+        self.tool_calls += event.kind == "tool"
+        self.dropped_events += event.dropped or 0
+        self._describe(event)
+        if event.kind == "llm":
+            self._add_call(event)
+        if self.ended_at is None:
+            self._move_on(event, now)
+
+    def sent_by(self, client_id: str) -> None:
+        if client_id not in self.client_ids:
+            self.client_ids = [*self.client_ids, client_id][-_MAX_CLIENTS:]
+
+    def _describe(self, event: Event) -> None:
+        for name in _DESCRIPTION:
+            if (value := getattr(event, name)) and not getattr(self, name):
+                setattr(self, name, value)
+        if self.parent_trace_id == event.trace_id:
+            self.parent_trace_id = ""
+        if event.kind == "start":
+            self.max_steps = self.max_steps if event.max_steps is None else event.max_steps
+            self.metadata = event.metadata if self.metadata is None else self.metadata
+
+    def _add_call(self, event: Event) -> None:
+        self.llm_calls += 1
+        self.input_tokens += event.input_tokens or 0
+        self.output_tokens += event.output_tokens or 0
+        self.unpriced_calls += is_unpriced(event)
+        if event.cost_usd is not None:
+            self.cost_usd = (self.cost_usd or 0) + event.cost_usd
+
+    def _move_on(self, event: Event, now: datetime) -> None:
+        self.status = "running"  # An abandoned trace reopens.
+        if event.kind == "end":
+            self.status = event.status or ("failed" if event.error else "completed")
+            self.error = cut(event.error or "", _ERROR_CHARS)
+            self.ended_at = now
+            self.waits = []
+        elif event.kind == "wait":
+            wait = Wait(event.on or "tool", event.tool, event.call_id, event.agent, now)
+            others = [w for w in self.waits if w.on != "human" or (wait.on != "human" and w.agent != wait.agent)]
+            self.waits = [*others, wait][-_MAX_WAITS:]
+        elif self.waits:
+            self._close_waits(event)
+
+    def _close_waits(self, event: Event) -> None:
+        returned = next((wait for wait in self.waits if _answers(event, wait)), None)
+        self.waits = [wait for wait in self.waits if wait is not returned and not _moved_past(event, wait)]
+
+
+def _answers(event: Event, wait: Wait) -> bool:
+    if wait.call_id and event.call_id:
+        return wait.call_id == event.call_id
+    return wait.on == event.kind and (wait.on == "llm" or wait.tool in (None, event.tool))
+
+
+def _moved_past(event: Event, wait: Wait) -> bool:
+    """A wait that names no call has no event of its own to close it: it is over when its agent acts again."""
+    if wait.on == "human" and event.role == "human":
+        return True
+    same_agent = None in (wait.agent, event.agent) or wait.agent == event.agent
+    if wait.on == "human":
+        return same_agent
+    return not wait.call_id and same_agent and event.kind in ("message", "handoff")

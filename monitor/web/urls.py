@@ -1,0 +1,17 @@
+from django.contrib.auth.views import LoginView, LogoutView
+from django.urls import path
+
+from monitor.web.views import board, commands, demo, history, keys, trace
+
+urlpatterns = [
+    path("", board.board, name="board"),
+    path("traces/", history.history, name="history"),
+    # Nothing else may live under `traces/`: any text can be a trace id.
+    path("traces/<text:trace_id>/", trace.trace_page),
+    path("halt/", commands.halt, name="halt"),
+    path("demo/remove/", demo.remove_demo, name="remove-demo"),
+    path("keys/", keys.keys, name="keys"),
+    path("keys/<int:pk>/revoke/", keys.revoke, name="revoke-key"),
+    path("login/", LoginView.as_view(redirect_authenticated_user=True), name="login"),
+    path("logout/", LogoutView.as_view(), name="logout"),
+]

@@ -1,0 +1,40 @@
+"""Creating and revoking API keys."""
+
+from django import forms
+from django.contrib import messages
+from django.db.models import F
+from django.db.models.functions import Now
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_http_methods, require_POST
+
+from monitor.models import Key
+
+
+class KeyForm(forms.Form):
+    name = forms.CharField(max_length=100, widget=forms.TextInput({"placeholder": "Where it will be used"}))
+    kind = forms.ChoiceField(
+        choices=[(Key.Kind.AGENT, "Agent: may send and poll"), (Key.Kind.OPERATOR, "Operator: may read and halt")]
+    )
+
+
+@never_cache
+@require_http_methods(["GET", "POST"])
+def keys(request: HttpRequest) -> HttpResponse:
+    form = KeyForm(request.POST or None)
+    secret = None
+    if form.is_valid():
+        # Shown in this answer, with no redirect: carrying it to another page would mean storing it.
+        secret = Key.issue(**form.cleaned_data, created_by=request.user.get_username())
+        form = KeyForm()
+    all_keys = Key.objects.order_by(F("revoked_at").desc(nulls_first=True), "-pk")
+    return render(request, "keys.html", {"form": form, "secret": secret, "keys": all_keys})
+
+
+@require_POST
+def revoke(request: HttpRequest, pk: int) -> HttpResponse:
+    key = get_object_or_404(Key, pk=pk)
+    Key.objects.filter(pk=pk, revoked_at=None).update(revoked_at=Now())
+    messages.info(request, f"The key “{key.name}” is revoked.")
+    return redirect("keys")

@@ -1,0 +1,53 @@
+// What every page does: dialogs, confirmations, copy buttons and the viewer's time zone.
+
+const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+document.cookie = `loopwatch_zone=${zone}; path=/; max-age=31536000; samesite=lax`;
+
+// A button's data attributes fill the dialog's fields and `data-fill` slots of the same name.
+function openDialog(button) {
+  const dialog = document.getElementById(button.dataset.open);
+  const form = dialog.querySelector("form");
+  form.reset();
+  form.querySelector("[data-error]").textContent = "";
+  for (const field of form.querySelectorAll("input[type=hidden]")) {
+    if (field.name in button.dataset) field.value = button.dataset[field.name];
+  }
+  for (const slot of form.querySelectorAll("[data-fill]")) slot.textContent = button.dataset[slot.dataset.fill];
+  dialog.showModal();
+}
+
+async function copy(button) {
+  const source = document.getElementById(button.dataset.copy);
+  getSelection().selectAllChildren(source);
+  // There is no clipboard on plain HTTP. The text is then left selected.
+  if (!navigator.clipboard) return;
+  await navigator.clipboard.writeText(source.textContent);
+  button.textContent = "Copied";
+}
+
+document.addEventListener("click", ({ target }) => {
+  const button = target.closest("button");
+  if (button?.dataset.open) openDialog(button);
+  else if (button?.dataset.copy) copy(button);
+  else if (button?.hasAttribute("data-close")) button.closest("dialog").close();
+});
+
+document.addEventListener("submit", (event) => {
+  const question = event.target.dataset.confirm;
+  if (question && !confirm(question)) event.preventDefault();
+});
+
+// A dialog closes only once the server has recorded its command.
+document.addEventListener("htmx:finally:request", ({ target, detail: { ctx } }) => {
+  if (!target.matches?.("[data-dialog-form]") || ctx.hx?.redirect) return;
+  const status = ctx.response?.status;
+  if (status === 204) {
+    target.closest("dialog").close();
+    if (document.getElementById("live")) document.dispatchEvent(new Event("loopwatch:changed"));
+    else location.reload();
+    return;
+  }
+  const problems = { 400: ctx.text, 403: "This was refused. Reload the page and try again." };
+  target.querySelector("[data-error]").textContent =
+    problems[status] ?? "Loopwatch did not answer, so this may not have been recorded. Try again.";
+});
