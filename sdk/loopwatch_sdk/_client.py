@@ -1,0 +1,143 @@
+"""The state of one process: its settings, queue and threads, from `init` through forks to exit."""
+
+import atexit
+import os
+import sys
+import threading
+
+from ._control import Control
+from ._http import Server
+from ._log import logger, warn_once
+from ._outbox import Outbox
+from ._sender import Sender
+from ._settings import Redact, Settings, read_settings
+from ._wire import Wire
+
+EXIT_SECONDS = 1.8  # Leaves room within the promised two.
+
+
+class Client:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.is_online = settings.key is not None
+        self.is_current = True
+        server = Server(settings)
+        self.outbox = Outbox(Wire(settings), id_prefix=os.urandom(8).hex())
+        self.sender = Sender(self.outbox, server)
+        self.control = Control(server)
+        self._has_exited = self._has_worker_exit = False
+
+    def start(self) -> None:
+        if not self.is_online:
+            warn_once("key", "Loopwatch has no key, so nothing is sent and only local guards work. Set LOOPWATCH_KEY.")
+            return
+        loops = {
+            "pack": self.outbox.pack_until_closed,
+            "send": self.sender.send_until_closed,
+            "poll": self.control.poll_until_closed,
+            "ask": self.control.ask_until_closed,
+        }
+        try:
+            for name, loop in loops.items():
+                threading.Thread(target=loop, name=f"loopwatch-{name}", daemon=True).start()
+        except RuntimeError as error:
+            self.is_online = False
+            logger.warning("Loopwatch cannot start a thread (%s), so nothing is sent.", error)
+
+    def close(self) -> None:
+        self.is_current = False
+        self.outbox.close()
+        self.control.close()
+
+    def flush_when_worker_exits(self) -> None:
+        """`multiprocessing` ends a forked worker without running `atexit`, and clears its own list as one starts."""
+        if not self._has_worker_exit and "multiprocessing.util" in sys.modules:
+            self._has_worker_exit = True
+            sys.modules["multiprocessing.util"].Finalize(None, _exit, exitpriority=0)
+
+    def exit(self) -> None:
+        if not self._has_exited:
+            self._has_exited = True
+            if not self.sender.flush(EXIT_SECONDS, until_failure=True):
+                self.sender.report_unsent()
+
+
+_lock = threading.RLock()
+_settings: Settings | None = None
+_client: Client | None = None
+
+
+def init(
+    url: str | None = None,
+    key: str | None = None,
+    *,
+    workflow: str | None = None,
+    version: str | None = None,
+    environment: str | None = None,
+    redact: Redact | None = None,
+    send_text: bool | None = None,
+    mask_secrets: bool | None = None,
+    fingerprint_key: str | None = None,
+) -> None:
+    """Connect this process to a server. What is not given comes from `LOOPWATCH_URL`, `LOOPWATCH_KEY` and so on."""
+    global _settings
+    settings = read_settings(
+        redact,
+        url=url,
+        key=key,
+        workflow=workflow,
+        version=version,
+        environment=environment,
+        send_text=send_text,
+        mask_secrets=mask_secrets,
+        fingerprint_key=fingerprint_key,
+    )
+    with _lock:
+        if settings != _settings:
+            reset()
+            _settings = settings
+        get_client()
+
+
+def flush(timeout: float = 2) -> bool:
+    """Wait up to `timeout` seconds for the events recorded so far to leave the queue, and say whether they did."""
+    client = _client
+    return client is None or client.sender.flush(timeout)
+
+
+def get_client() -> Client:
+    global _client, _settings
+    if client := _client:
+        return client
+    with _lock:
+        if _client is None:
+            _settings = _settings or read_settings()
+            _client = Client(_settings)
+            _client.start()
+        return _client
+
+
+def reset() -> None:
+    global _client, _settings
+    with _lock:
+        if _client:
+            _client.close()
+        _client = _settings = None
+
+
+def _exit() -> None:
+    if _client:
+        _client.exit()
+
+
+def _after_fork() -> None:
+    # The parent sends its own queue, and its locks may be held by threads that do not exist here. Touch none of them.
+    global _client, _lock
+    if _client:
+        _client.is_current = False
+    _client, _lock = None, threading.RLock()
+
+
+atexit.register(_exit)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,151 @@
+"""Fetches operators' commands for the runs of this process, and confirms them."""
+
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ._errors import Flag
+from ._http import Server
+from ._sender import backoff
+from ._wire import encode
+
+WAIT_SECONDS = 25
+_TRACES_PER_POLL = 10_000
+_SEEN_PER_POLL = 50_000
+_REMEMBERED_HALTS = 10_000
+_LINGER_SECONDS = 60  # A run's `end` may still be on its way, and until it lands the server repeats the command.
+_IDLE_SECONDS = 1.0  # Between polls to a server that answers at once with nothing new.
+_LONGEST_RETRY_SECONDS = 3  # A halt waits this long after an outage.
+
+
+@dataclass(eq=False)
+class Orders:
+    """What one run has been told."""
+
+    trace_id: str
+    flag: Flag | None = None
+    paused: bool = False
+    guidance: deque[str] = field(default_factory=lambda: deque(maxlen=100))
+
+    def stop(self, flag: Flag) -> None:
+        self.flag = self.flag or flag
+
+
+class _Seen(NamedTuple):
+    trace_id: str
+    action: str
+    at: float
+
+
+class Control:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._lock = threading.RLock()
+        self._live: dict[str, list[Orders]] = {}
+        self._seen: dict[object, _Seen] = {}
+        self._halts: dict[str, Flag] = {}
+        self._reused: set[str] = set()
+        self._has_reused = threading.Event()
+        self._closed = threading.Event()
+
+    def watch(self, orders: Orders, *, may_be_known: bool) -> None:
+        with self._lock:
+            self._live.setdefault(orders.trace_id, []).append(orders)
+            orders.paused = self._live[orders.trace_id][0].paused
+            if flag := self._halts.get(orders.trace_id):
+                orders.stop(flag)
+            if may_be_known:
+                self._reused.add(orders.trace_id)
+                self._has_reused.set()
+
+    def forget(self, orders: Orders) -> None:
+        with self._lock:
+            runs = self._live.get(orders.trace_id, [])
+            if orders in runs:
+                runs.remove(orders)
+            if not runs:
+                self._live.pop(orders.trace_id, None)
+                self._reused.discard(orders.trace_id)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._has_reused.set()
+
+    def poll_until_closed(self) -> None:
+        failures = 0
+        while not self._closed.is_set():
+            began = time.monotonic()
+            try:
+                is_news = self._poll(WAIT_SECONDS)
+            except Exception as failure:
+                self._server.report("control", failure)
+                self._closed.wait(min(backoff(failures), _LONGEST_RETRY_SECONDS))
+                failures += 1
+                continue
+            failures = 0
+            if not is_news:
+                self._closed.wait(began + _IDLE_SECONDS - time.monotonic())
+
+    def ask_until_closed(self) -> None:
+        """Ask at once about ids that the host chose. The open poll does not cover a trace that has already ended."""
+        while self._has_reused.wait() and not self._closed.is_set():
+            with self._lock:
+                self._has_reused.clear()
+                reused, self._reused = self._reused, set()
+                self._forget_pauses({trace_id for trace_id in reused if not self._live[trace_id][0].paused})
+            try:
+                while reused and self._poll(0, list(reused)):
+                    pass
+            except Exception as failure:
+                self._server.report("control", failure)  # The main poll lists these traces when it next starts.
+            self._closed.wait(0.1)
+
+    def _poll(self, wait: float, traces: list[str] | None = None) -> bool:
+        """Returns whether a command came that is yet to be confirmed."""
+        began = time.monotonic()
+        with self._lock:
+            traces = (traces or list(self._live))[-_TRACES_PER_POLL:]
+            seen = list(self._seen)[-_SEEN_PER_POLL:]
+        request = {"traces": traces, "seen": seen, "wait": wait, "client": self._server.client}
+        commands = self._server.post("control", encode(request), wait + 10)["commands"]
+        with self._lock:
+            self._prune(before=began - _LINGER_SECONDS)
+            for command in commands:
+                self._obey(command)
+            return bool({command["id"] for command in commands}.intersection(self._seen).difference(seen))
+
+    def _obey(self, command: dict[str, Any]) -> None:
+        trace_id, action, text = command["trace_id"], command["action"], command.get("text") or ""
+        runs = self._live.get(trace_id, [])
+        if action == "halt":
+            flag = self._halts.setdefault(trace_id, Flag("halted", text or "halted by an operator", trace_id))
+            if len(self._halts) > _REMEMBERED_HALTS:
+                del self._halts[next(iter(self._halts))]
+            for orders in runs:
+                orders.stop(flag)
+        elif action in ("pause", "resume"):
+            for orders in runs:
+                orders.paused = action == "pause"
+            if action == "resume":
+                self._forget_pauses({trace_id})
+        elif action == "steer":
+            for orders in runs if command["id"] not in self._seen else []:
+                orders.guidance.append(text)
+        else:
+            return  # From a newer server. Confirming it would tell the operator that it was obeyed.
+        self._seen[command["id"]] = _Seen(trace_id, action, time.monotonic())
+
+    def _forget_pauses(self, trace_ids: set[str]) -> None:
+        """A pause that is no longer listed is sent again if it is still in force."""
+        for command_id, seen in list(self._seen.items()):
+            if seen.action == "pause" and seen.trace_id in trace_ids:
+                del self._seen[command_id]
+
+    def _prune(self, before: float) -> None:
+        self._seen = {
+            command_id: seen
+            for command_id, seen in self._seen.items()
+            if seen.at > before or (seen.action in ("halt", "pause") and seen.trace_id in self._live)
+        }

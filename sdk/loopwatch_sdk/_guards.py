@@ -1,0 +1,105 @@
+"""The local guards of one run. They need no server."""
+
+import time
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+from ._errors import Flag
+from ._log import logger, warn_once
+from ._snapshot import Private
+
+_WINDOW_STEPS = 32
+_SAMPLED_FROM = 200_000
+_IDENTITY = ("kind", "agent", "to", "tool", "content", "args", "result", "error")
+
+
+@dataclass
+class Limits:
+    max_steps: float | None = None
+    max_tokens: float | None = None
+    max_seconds: float | None = None
+    max_repeats: float | None = None
+    consensus: float | None = None
+
+
+def read_limit(name: str, value: Any) -> float | None:
+    if value is None:
+        return None
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = -1
+    if not number >= 0:
+        warn_once(name, "Loopwatch: %s must be a number from 0 up, not %r. That guard is off.", name, value)
+    return (int(number) if number.is_integer() else number) if 0 <= number < 1e15 else None
+
+
+class Guards:
+    """Each method returns the flag to raise, if any."""
+
+    def __init__(self, trace_id: str, limits: Limits) -> None:
+        self.limits = limits
+        self.steps = 0
+        self.tokens = 0
+        self._trace_id = trace_id
+        self._began = time.monotonic()
+        self._recent: deque[int] = deque(maxlen=max(_WINDOW_STEPS, min(8 * int(limits.max_repeats or 0), 10_000)))
+        self._has_warned = False
+        self._agreed: set[str | None] = set()
+
+    def count_step(self, event: dict[str, Any]) -> Flag | None:
+        self.steps += 1
+        if self.limits.consensus and event.get("final"):
+            self._agreed.add(event.get("agent"))
+            if len(self._agreed) >= self.limits.consensus:
+                return Flag("completed", "consensus", self._trace_id)
+        return self._count_repeats(event) or self.check_steps(self.steps)
+
+    def check_steps(self, steps: int) -> Flag | None:
+        return self._check("max_steps", self.limits.max_steps, "steps", steps)
+
+    def count_tokens(self, tokens: int) -> Flag | None:
+        self.tokens += tokens
+        return self._check("max_tokens", self.limits.max_tokens, "tokens", self.tokens)
+
+    def check_time(self) -> Flag | None:
+        return self._check("max_seconds", self.limits.max_seconds, "seconds", round(time.monotonic() - self._began, 3))
+
+    def _count_repeats(self, event: dict[str, Any]) -> Flag | None:
+        is_exact = self.limits.max_repeats is not None
+        if self._has_warned and not is_exact:
+            return None
+        identity = hash(tuple([_identify(event.get(name), is_exact) for name in _IDENTITY]))
+        self._recent.append(identity)
+        repeats = self._recent.count(identity)
+        if repeats > 1 and not self._has_warned:
+            self._has_warned = True
+            step = f"call of {event.get('tool')!r}" if event["kind"] == "tool" else event["kind"]
+            by = f" by {event['agent']!r}" if "agent" in event else ""
+            logger.warning("Loopwatch: trace %r repeated an identical %s%s.", self._trace_id, step, by)
+        return self._check("max_repeats", self.limits.max_repeats, "repeats", repeats)
+
+    def _check(self, name: str, limit: float | None, unit: str, used: float) -> Flag | None:
+        if limit is None or used <= limit:
+            return None
+        payload = {"error": f"{name}_exceeded", "trace_id": self._trace_id, name: limit, unit: used}
+        return Flag("cap_hit", name, self._trace_id, payload)
+
+
+def _identify(value: Any, is_exact: bool) -> object:
+    """A hashable stand-in for a snapshot. A huge text is only sampled when no more than a warning is at stake."""
+    kind = type(value)
+    if kind is str or kind is bytes:
+        if is_exact or len(value) < _SAMPLED_FROM:
+            return value
+        return len(value), value[:: len(value) // 1000], value[:1000], value[-1000:]
+    if value is None:
+        return None
+    if kind is dict:
+        return frozenset([(key, _identify(item, is_exact)) for key, item in value.items()])
+    if kind is list:
+        return tuple([_identify(item, is_exact) for item in value])
+    if kind is Private:
+        return _identify(value.state, is_exact)
+    return kind, repr(value)  # The hashes of -1 and -2 are equal.

@@ -1,0 +1,115 @@
+"""Speaks to the server, and says so once when it cannot."""
+
+import gzip
+import json
+import os
+import socket
+import time
+import urllib.parse
+import urllib.request
+import uuid
+from typing import Any
+
+import urllib3
+
+from ._log import logger
+from ._settings import Settings
+
+CONNECT_SECONDS = 5
+_GZIP_FROM_BYTES = 4096
+_QUIET_SECONDS = 600  # Between warnings about a server that comes and goes.
+_LONGEST_RETRY_AFTER = 300
+_ANSWER_FIELD = {"events": "accepted", "control": "commands"}
+_HINTS = {401: "check LOOPWATCH_KEY", 403: "an agent key is needed", 404: "check LOOPWATCH_URL"}
+
+
+class RequestFailed(Exception):
+    def __init__(self, cause: str, status: int | None = None, retry_after: float | None = None) -> None:
+        super().__init__(cause)
+        self.status = status
+        self.retry_after = retry_after
+
+
+class Server:
+    def __init__(self, settings: Settings) -> None:
+        self.client = {"id": uuid.uuid4().hex, "host": socket.gethostname(), "pid": os.getpid()}
+        self._settings = settings
+        scheme, _, rest = settings.url.partition("://")
+        self.url = f"{scheme}://{rest.rpartition('@')[2]}"  # Fit for a log: no password.
+        self._pool: urllib3.PoolManager | None = None
+        self._failing: set[str] = set()
+        self._warned_at: float | None = None
+
+    def post(self, route: str, body: bytes, timeout: float) -> dict[str, Any]:
+        headers = {"Authorization": f"Bearer {self._settings.key}", "Content-Type": "application/json"}
+        if len(body) >= _GZIP_FROM_BYTES and route == "events":
+            body = gzip.compress(body, compresslevel=1)
+            headers["Content-Encoding"] = "gzip"
+        try:
+            self._pool = self._pool or _open_pool(self.url)
+            response = self._pool.request(
+                "POST",
+                f"{self.url}/api/v1/{route}",
+                body=body,
+                headers=headers,
+                timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=timeout),
+                retries=False,
+                redirect=False,
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise RequestFailed(str(error.__cause__ or error)) from error
+        except Exception as error:
+            # The text of an invalid header's error would hold the key.
+            raise RequestFailed(f"{type(error).__name__}: check LOOPWATCH_URL and LOOPWATCH_KEY") from error
+        answer = _parse(response.data)
+        if response.status != 200:
+            raise _refusal(response.status, answer, response.headers)
+        if _ANSWER_FIELD[route] not in answer:
+            raise RequestFailed("the answer is not from Loopwatch: check LOOPWATCH_URL")
+        self._failing.discard(route)
+        return answer
+
+    def report(self, route: str, failure: Exception) -> None:
+        """Warn of the start of an outage, whichever thread meets it first."""
+        known = bool(self._failing)
+        self._failing.add(route)
+        now = time.monotonic()
+        if not known and (self._warned_at is None or now - self._warned_at > _QUIET_SECONDS):
+            self._warned_at = now
+            logger.warning(
+                "Loopwatch cannot use %s (%s). The agent runs on, but cannot be watched or halted until this is "
+                "fixed. To test the connection, run: python -m loopwatch_sdk check",
+                self.url,
+                failure,
+            )
+
+
+def _open_pool(url: str) -> urllib3.PoolManager:
+    address = urllib3.util.parse_url(url)
+    host = address.host or ""
+    # Only the environment: macOS aborts a forked process that asks the system for its proxies.
+    proxy = urllib.request.getproxies_environment().get(address.scheme or "")
+    if not proxy or host in ("localhost", "127.0.0.1", "[::1]") or urllib.request.proxy_bypass(host):
+        return urllib3.PoolManager(maxsize=3)
+    login = urllib3.util.parse_url(proxy).auth
+    headers = urllib3.make_headers(proxy_basic_auth=urllib.parse.unquote(login)) if login else None
+    return urllib3.ProxyManager(proxy, proxy_headers=headers, maxsize=3)
+
+
+def _parse(data: bytes) -> dict[str, Any]:
+    try:
+        answer = json.loads(data)
+    except ValueError:
+        return {}
+    return answer if isinstance(answer, dict) else {}
+
+
+def _refusal(status: int, answer: dict[str, Any], headers: Any) -> RequestFailed:
+    moved = f"redirected to {headers['Location']!r}" if "Location" in headers else None
+    detail = repr(answer["detail"])[:200] if "detail" in answer else None
+    cause = "; ".join(filter(None, [f"HTTP {status}", detail, moved, _HINTS.get(status)]))
+    try:
+        retry_after = min(urllib3.Retry().parse_retry_after(headers["Retry-After"]), _LONGEST_RETRY_AFTER)
+    except (KeyError, urllib3.exceptions.InvalidHeader):
+        retry_after = None
+    return RequestFailed(cause, status, retry_after)

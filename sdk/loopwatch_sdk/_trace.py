@@ -1,0 +1,186 @@
+"""The block around a run: how it begins, how it ends, and how it reaches another thread."""
+
+import os
+import uuid
+from collections.abc import Callable
+from typing import Any, overload
+
+from ._client import get_client
+from ._errors import Stop
+from ._fields import read_name, read_trace_id
+from ._guards import Limits, read_limit
+from ._run import Run, current
+from ._wrap import F, Scope, wrap
+
+
+class Trace(Scope):
+    """What `trace()` returns. Each use of it as a block or a decorated call is a new run."""
+
+    def __init__(self, workflow: object = None, **options: Any) -> None:
+        self._workflow = workflow
+        self._options = options
+        self._open: list[Run] = []
+
+    def __call__(self, function: F) -> F:
+        options = {**self._options, "fallback_workflow": getattr(function, "__name__", None)}
+        return wrap(function, lambda args, kwargs: Trace(self._workflow, **options))
+
+    def __enter__(self) -> Run:
+        run = self._begin()
+        try:
+            run.checkpoint()
+        except BaseException as error:
+            self.__exit__(type(error), error, None)
+            raise
+        return run
+
+    async def __aenter__(self) -> Run:
+        run = self._begin()
+        try:
+            await run.acheckpoint()
+        except BaseException as error:
+            self.__exit__(type(error), error, None)
+            raise
+        return run
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        inner = current.get()
+        lineage = inner._lineage if inner else ()
+        run = next((run for run in lineage if run in self._open), self._open[-1])
+        self._open.remove(run)
+        # Not a token's `reset`: a generator may be closed from another context than the one that began it.
+        if run in lineage:
+            current.set(run._lineage[1] if len(run._lineage) > 1 else None)
+        return _leave(run, error)
+
+    def _begin(self) -> Run:
+        option, settings, parent = self._options.get, get_client().settings, current.get()
+        inherited = parent._origin.fields if parent else {}
+        parent_id = option("parent_trace_id") or inherited.get("trace_id") or os.getenv("LOOPWATCH_PARENT_TRACE_ID")
+        names = {
+            "workflow": self._workflow or settings.workflow or inherited.get("workflow") or option("fallback_workflow"),
+            "version": option("version") or settings.version,
+            "environment": option("environment") or settings.environment,
+            "session_id": inherited.get("session_id") if option("session_id") is None else option("session_id"),
+            "framework": option("framework"),
+        }
+        fields = {name: read_name(value) for name, value in names.items() if value is not None}
+        is_chosen = option("trace_id") is not None
+        fields["trace_id"] = read_trace_id(option("trace_id")) if is_chosen else uuid.uuid4().hex
+        if parent_id and (parent_id := read_trace_id(parent_id)) != fields["trace_id"]:
+            fields["parent_trace_id"] = parent_id
+        limits = Limits(**{name: read_limit(name, option(name)) for name in Limits.__dataclass_fields__})
+        run = Run(fields, parent, limits, may_be_known=is_chosen)
+        run._record("start", {"max_steps": run.max_steps, "metadata": option("metadata")})
+        self._open.append(run)
+        current.set(run)
+        return run
+
+
+def _leave(run: Run, error: BaseException | None) -> bool:
+    """End the run, and turn the inner stop signal into what the code around the block should see."""
+    flag = run._flag()
+    if flag is None:
+        if error is None or isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code):
+            run._end("cap_hit" if run._framework_cap else "completed", run._framework_cap)
+        else:
+            run._end("failed", error)
+        return False
+    if flag.status == "completed" and error is not None and not _is_stop(error):
+        run._end("failed", error)
+        return False
+    # The flag decides, not the exception: frameworks wrap ours, or swallow it and return.
+    run._end(flag.status, flag.payload.get("error"))
+    if error is not None and _outranks_stop(error):
+        return False
+    if any(outer._flag() and not outer._has_ended for outer in run._lineage[1:]):
+        raise Stop(flag.reason)
+    if flag.status == "completed":
+        return True
+    raise flag.error() from error
+
+
+def _members(error: BaseException) -> list[BaseException]:
+    if any(base.__name__ == "BaseExceptionGroup" for base in type(error).__mro__):  # On 3.10 it is a backport's.
+        return [member for inner in error.exceptions for member in _members(inner)]  # type: ignore[attr-defined]
+    return [error]
+
+
+def _is_stop(error: BaseException) -> bool:
+    return all(isinstance(member, Stop) for member in _members(error))
+
+
+def _outranks_stop(error: BaseException) -> bool:
+    """Ctrl-C, exit and cancellation belong to the host."""
+    return not all(isinstance(member, Exception | Stop) for member in _members(error))
+
+
+@overload
+def trace(workflow: F, /) -> F: ...
+@overload
+def trace(
+    workflow: str | None = None,
+    trace_id: str | None = None,
+    session_id: str | None = None,
+    metadata: object = None,
+    max_steps: int | None = None,
+    *,
+    max_tokens: int | None = None,
+    max_seconds: float | None = None,
+    max_repeats: int | None = None,
+    consensus: int | None = None,
+    parent_trace_id: str | None = None,
+    version: str | None = None,
+    environment: str | None = None,
+) -> Trace: ...
+def trace(
+    workflow: str | Callable[..., Any] | None = None,
+    trace_id: str | None = None,
+    session_id: str | None = None,
+    metadata: object = None,
+    max_steps: int | None = None,
+    *,
+    max_tokens: int | None = None,
+    max_seconds: float | None = None,
+    max_repeats: int | None = None,
+    consensus: int | None = None,
+    parent_trace_id: str | None = None,
+    version: str | None = None,
+    environment: str | None = None,
+) -> Any:
+    """Watch one run, with `with`, `async with` or as a decorator. Inside another trace it is that trace's child."""
+    if callable(workflow):
+        return Trace()(workflow)
+    return Trace(
+        workflow,
+        trace_id=trace_id,
+        session_id=session_id,
+        metadata=metadata,
+        max_steps=max_steps,
+        max_tokens=max_tokens,
+        max_seconds=max_seconds,
+        max_repeats=max_repeats,
+        consensus=consensus,
+        parent_trace_id=parent_trace_id,
+        version=version,
+        environment=environment,
+    )
+
+
+class _Inside(Scope):
+    def __init__(self, run: Run | None) -> None:
+        self._run = run
+
+    def __enter__(self) -> None:
+        self._outer = current.get()
+        current.set(self._run)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        current.set(self._outer)
+        return False
+
+
+def carry(function: F) -> F:
+    """Tie a function to the current trace, so that it records there from whichever thread calls it."""
+    run = current.get()
+    return wrap(function, lambda args, kwargs: _Inside(run))
