@@ -10,6 +10,9 @@ from loopwatch.stack.folder import write_private
 from loopwatch.stack.process import Program
 from loopwatch.stack.supervisor import Supervisor
 
+# Advice on saving to disk, which is off, and news of a stop that was asked for.
+_NOISE = ("Memory overcommit must be enabled", "ready to exit")
+
 
 @dataclass(frozen=True)
 class Broker:
@@ -34,7 +37,7 @@ class Broker:
         ]
         write_private(configuration, "\n".join(lines) + "\n")
         argv = [binaries / "valkey-server", configuration]
-        supervisor.start(Program("broker", argv, cwd=self.folder, env={"LC_ALL": "C"}), stage=0)
+        supervisor.start(Program("broker", argv, cwd=self.folder, env={"LC_ALL": "C"}, noise=_NOISE), stage=0)
         if not supervisor.wait_ready("broker", self._is_ready, 60):
             raise StackError("Valkey did not start. Its own words are above.")
 

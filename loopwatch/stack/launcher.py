@@ -12,7 +12,7 @@ import urllib3
 from loopwatch.stack import StackError, download, ports
 from loopwatch.stack.broker import Broker
 from loopwatch.stack.folder import DataFolder
-from loopwatch.stack.postgres import Postgres, require_reachable
+from loopwatch.stack.postgres import Postgres, require_answer, require_reachable
 from loopwatch.stack.process import Program, say, stop_leftover
 from loopwatch.stack.supervisor import Interrupted, Supervisor
 
@@ -73,7 +73,7 @@ class Launcher:
         say("Preparing the database.")
         self._supervisor.run(
             self._python("migrate", "loopwatch", "migrate", "--no-input", "--skip-checks"),
-            "Cannot prepare the database. The cause is above; if you set DATABASE_URL, check it.",
+            "Cannot prepare the database. The cause is above.",
         )
         login, keys = self._bootstrap()
         try:
@@ -99,7 +99,9 @@ class Launcher:
 
     def _start_services(self) -> None:
         folder, supervisor = self._folder, self._supervisor
-        if not self._environment["DATABASE_URL"]:
+        if self._environment["DATABASE_URL"]:
+            require_answer(self._environment["DATABASE_URL"])
+        else:
             require_reachable(folder.path, "Choose a --data-dir that it can, such as /var/lib/loopwatch.")
             binaries = download.binaries(supervisor)
             say("Starting Postgres.")

@@ -40,6 +40,16 @@ def require_reachable(folder: Path, remedy: str) -> None:
         raise StackError(f"Under root, Postgres runs as the user nobody, who cannot enter {folder}. {remedy}")
 
 
+def require_answer(url: str) -> None:
+    """Check somebody else's Postgres. Through Django's pool, every fault would look like a timeout."""
+    try:
+        psycopg.connect(url, connect_timeout=10).close()
+    except psycopg.OperationalError as error:
+        raise StackError(f"Cannot connect to DATABASE_URL: {str(error).splitlines()[0]}") from error
+    except psycopg.ProgrammingError:
+        pass  # Django reads forms of URL that libpq does not, and is the judge of those.
+
+
 @dataclass(frozen=True)
 class Postgres:
     folder: Path
@@ -68,6 +78,7 @@ class Postgres:
             cwd=self.folder,
             env={"LC_ALL": "C"},
             account=_account(),
+            noise=("terminating connection due to administrator command",),
             stop_signal=signal.SIGINT,  # SIGTERM would wait for every client to leave.
             # A stale file blocks the start if its pid is a zombie's or reused. The folder's lock does its job.
             before_start=lambda: self._pid_file.unlink(missing_ok=True),

@@ -35,6 +35,8 @@ class Program:
     """The user and group ids to run under, when they are not the launcher's."""
     stop_signal: signal.Signals = signal.SIGTERM
     before_start: Callable[[], None] | None = None
+    noise: tuple[str, ...] = ()
+    """Lines that hold any of these are not shown."""
 
 
 def as_account(account: tuple[int, int] | None) -> dict[str, Any]:
@@ -86,7 +88,8 @@ class Process:
         self._reader.start()
 
     def show(self, line: str) -> None:
-        say(f"{self.program.name:<9} | {line}")
+        if not any(noise in line for noise in self.program.noise):
+            say(f"{self.program.name:<9} | {line}")
 
     def _read(self, on_line: Callable[[str], None]) -> None:
         assert self._child.stdout

@@ -42,8 +42,8 @@ class Stack:
         }
         self.args = args
         self.process = None
-        self._command = command
-        self._popen = popen
+        self.command = command
+        self.popen = popen
         self._log = self.scratch / "output.log"
         self._log.touch()
         self._http = urllib3.PoolManager(maxsize=20, retries=False, timeout=60)
@@ -51,7 +51,7 @@ class Stack:
     def launch(self):
         """Start the launcher without waiting for it. `output` begins afresh."""
         environ = {name: value for name, value in {**os.environ, **self.environ}.items() if value is not None}
-        argv = [*self._command, "up", "--port", str(self.port), "--data-dir", str(self.data_dir), *self.args]
+        argv = [*self.command, "up", "--port", str(self.port), "--data-dir", str(self.data_dir), *self.args]
         self._log.unlink()
         with self._log.open("a") as log:
             self.process = subprocess.Popen(
@@ -61,7 +61,7 @@ class Stack:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                **{"cwd": self.scratch, **self._popen},
+                **{"cwd": self.scratch, **self.popen},
             )
         return self
 

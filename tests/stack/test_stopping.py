@@ -1,0 +1,72 @@
+"""Every way in which a stack ends, and the start after it."""
+
+import os
+import signal
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.stack.checks import alive, assert_works, descendants
+from tests.support.waiting import until
+
+
+@pytest.fixture(scope="module")
+def reused(make_module_stack):
+    return make_module_stack(start=False)
+
+
+@pytest.fixture
+def own(reused):
+    return reused if reused.process and reused.process.poll() is None else reused.start()
+
+
+def test_ctrl_c_during_the_first_start_spoils_nothing(reused):
+    reused.launch()
+    until((reused.data_dir / "postgres.new" / "PG_VERSION").exists, timeout=240)
+    family = descendants(reused)
+    assert reused.stop(signal.SIGINT) == 0
+    assert not alive(family)
+    assert_works(reused.start())
+
+
+def test_kill_9_leaves_nothing_running_and_loses_nothing(own):
+    kept = assert_works(own)
+    family = descendants(own)
+    own.stop(signal.SIGKILL)
+    until(lambda: not alive(family))
+    assert own.start().trace(kept)["events"] == 1
+
+
+def test_a_start_clears_away_children_whose_guards_were_killed_too(own):
+    family = descendants(own)
+    postgres = psutil.Process(own.pid_of("postgres"))
+    for guard in {os.getpgid(child.pid) for child in psutil.Process(own.process.pid).children()}:
+        os.kill(guard, signal.SIGKILL)
+    own.stop(signal.SIGKILL)
+    assert alive([postgres])
+
+    assert_works(own.start())
+    assert not alive(family)
+
+
+def test_it_starts_after_a_crash_of_the_machine(own):
+    kept = assert_works(own)
+    family = descendants(own)
+    for send in (psutil.Process.suspend, psutil.Process.kill):
+        for process in [psutil.Process(own.process.pid), *family]:
+            with suppress(psutil.NoSuchProcess):
+                send(process)
+    own.process.wait()
+    assert (own.data_dir / "postgres" / "postmaster.pid").exists()
+
+    assert own.start().trace(kept)["events"] == 1
+
+
+def test_ctrl_c_leaves_nothing_running(own):
+    family = descendants(own)
+    os.killpg(own.process.pid, signal.SIGINT)  # A terminal signals the whole group.
+    assert own.process.wait(60) == 0
+    assert not alive(family)
+    assert "Traceback" not in own.output
+    assert "needs the database" in own.manage("changepassword", "admin", check=False).stderr
