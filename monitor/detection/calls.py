@@ -6,12 +6,12 @@ import msgspec
 
 from monitor.detection import results, text
 from monitor.detection.graph import agent_name, tool_name
-from monitor.detection.memory import Phrases, Sighting, Sightings
+from monitor.detection.memory import Phrases, Sightings
 from monitor.detection.pace import Pace
 from monitor.detection.results import Outcome
 from monitor.detection.text import Likeness
 from monitor.detection.verdicts import NEUTRAL, PROGRESS, Sign, Verdict
-from monitor.events import Event
+from monitor.events import MARKER, Event
 
 RECENT = 5
 FIELDS = 8
@@ -36,6 +36,12 @@ class Call(msgspec.Struct, array_like=True):
     arguments: dict[str, Argument]
     outcome: Outcome
     sketch: list[int]  # Of the answer, or of the error without what it quotes from the arguments.
+    was_stale: bool = False
+
+    @property
+    def is_question(self) -> bool:
+        phrases = [argument.is_prose for argument in self.arguments.values() if argument.terms]
+        return bool(phrases) and all(phrases)
 
     def likeness(self, earlier: "Call") -> Likeness:
         changed = [
@@ -58,37 +64,56 @@ class Calls(msgspec.Struct, array_like=True):
         tool, arguments = tool_name(event), results.steady_arguments(results.parsed(event.args))
         asked = results.canonical(arguments)
         result = event.error or results.parsed(event.result)
-        body = " ".join(text.leaves(result))
+        body = text.leaves(result)
         outcome = results.outcome(event, result, body)
         request = text.fingerprint(agent_name(event), tool, asked)
         call = Call(position, tool, request, _read_arguments(arguments), outcome, [])
-        exchange = text.fingerprint(str(request), results.steady_result(result))
-        repeat = self.sightings.note(exchange, position, progress_at)
+        exchange = text.fingerprint(str(request), results.steady_result(result, tool, bool(event.args)))
+        original = self.sightings.note(exchange, position)
         pace.attempt(event.ts)
-        if results.is_wait(tool, asked):
+        if outcome is not Outcome.FAILURE and results.is_wait(tool, asked):
             pace.paused_at = position
 
         # Scores from 0 to 1 differ on every search, even one that finds the same passages.
         answer = text.words(_DECIMAL.sub("", body) if "0." in body else body)
-        if outcome is Outcome.FAILURE:
+        if outcome is Outcome.FAILURE and not MARKER.search(body):
             quoted = set(text.words(asked))
             answer = [word for word in answer if word not in quoted and not word[:1].isdigit()]
         hashes = text.sample(text.trigrams(answer))
         call.sketch = hashes[:SKETCH]
         novelty = phrases.learn(hashes)
 
-        if repeat:
-            verdict = _judge_repeat(outcome, repeat, pace)
+        if original is not None:
+            verdict = self._judge_repeat(call, original, progress_at, pace)
         elif outcome in (Outcome.FAILURE, Outcome.MISS, Outcome.BLANK):
             verdict = self._judge_setback(call, progress_at, pace)
         elif len(answer) < ACKNOWLEDGEMENT_WORDS or text.is_partial(body):
             verdict = PROGRESS
         else:
             verdict = self._judge_answer(call, novelty)
+        call.was_stale = verdict.sign is Sign.STALE
         self.recent = [*self.recent[1 - RECENT :], call]
         if verdict.sign is Sign.FAILED:
             return msgspec.structs.replace(verdict, error_class=results.error_class(body))
         return verdict
+
+    def _judge_repeat(self, call: Call, original: int, progress_at: int, pace: Pace) -> Verdict:
+        """The same call with the same result."""
+        outcome, paused = call.outcome, pace.paused_since(original)
+        if outcome is Outcome.FAILURE and (paused or pace.is_backing_off()):
+            return Verdict(Sign.FAILED, soft=0.25, original=original, moves_on=True)
+        if outcome is Outcome.PENDING and pace.is_spinning() and not paused:
+            return Verdict(Sign.WAITING, firm=0.1, original=original)
+        if outcome is Outcome.PENDING or paused:
+            is_scheduled = outcome is not Outcome.PENDING and pace.rested_at > original
+            return Verdict(Sign.WAITING, soft=0.0 if is_scheduled else 0.1, original=original, moves_on=True)
+        sign = {Outcome.FAILURE: Sign.FAILED, Outcome.MISS: Sign.EMPTY}.get(outcome, Sign.REPEAT)
+        # Looking again after a change is a check, however many things are looked at. Only a third look is firm.
+        if original <= progress_at:
+            return Verdict(sign, soft=0.5 if sign is Sign.REPEAT and original < progress_at else 1.0, original=original)
+        # The first blank passed for an action, so its repeats have that step to make up.
+        is_blank_again = outcome is Outcome.BLANK and self.recent[-1].request == call.request
+        return Verdict(sign, firm=1.5 if is_blank_again else 1.0, original=original)
 
     def _judge_setback(self, call: Call, progress_at: int, pace: Pace) -> Verdict:
         """A call that failed or found nothing, and is no exact repeat."""
@@ -96,9 +121,8 @@ class Calls(msgspec.Struct, array_like=True):
         setbacks = [old for old in self.recent if old.position >= progress_at and old.outcome is not Outcome.ANSWER]
         if call.outcome is Outcome.BLANK:
             # Most blank results come from actions, so only a reworded question counts as having found nothing.
-            is_question = all(argument.is_prose for argument in call.arguments.values() if argument.terms)
             asked_before = any(old.tool == call.tool and call.likeness(old) is Likeness.REWORDED for old in setbacks)
-            return Verdict(sign, firm=0.6) if is_question and asked_before else PROGRESS
+            return Verdict(sign, firm=0.6) if call.is_question and asked_before else PROGRESS
         if call.outcome is Outcome.FAILURE:
             if any(old.request == call.request for old in setbacks):
                 return NEUTRAL  # The same call fails in a new way, so something has moved.
@@ -106,40 +130,21 @@ class Calls(msgspec.Struct, array_like=True):
         likeness = max((call.likeness(old) for old in setbacks), default=Likeness.UNRELATED)
         if likeness is Likeness.REWORDED:
             return Verdict(sign, firm=1.0)
-        return Verdict(sign, soft=1.0)
+        return Verdict(sign, soft=1.0, moves_on=likeness is Likeness.UNRELATED or not call.is_question)
 
     def _judge_answer(self, call: Call, novelty: float) -> Verdict:
         """A call that answered at some length, and is no exact repeat."""
-        earlier = [old for old in self.recent if old.tool == call.tool]
+        earlier = [old for old in self.recent if old.tool == call.tool and old.outcome is Outcome.ANSWER]
         if novelty > 0.25 or any(old.request == call.request for old in earlier):
             return PROGRESS
-        is_question = all(argument.is_prose for argument in call.arguments.values() if argument.terms)
-        if is_question and any(call.likeness(old) is Likeness.REWORDED for old in earlier):
+        if call.is_question and any(call.likeness(old) is Likeness.REWORDED for old in earlier):
             return Verdict(Sign.STALE, firm=0.7)
+        if call.is_question and earlier and earlier[-1].was_stale and novelty < 0.1:
+            return NEUTRAL
         # An answer much like the last few is a form filled in for another item.
-        if novelty > 0.03 or any(call.resembles(old) for old in earlier):
+        if novelty > 0.15 or any(call.resembles(old) for old in earlier):
             return PROGRESS
         return Verdict(Sign.STALE, firm=0.4)
-
-
-def _judge_repeat(outcome: Outcome, repeat: Sighting, pace: Pace) -> Verdict:
-    paused = pace.paused_since(repeat.position)
-    if outcome is Outcome.FAILURE:
-        if paused or (repeat.laps > 1 and pace.is_backing_off()):
-            return Verdict(Sign.FAILED, soft=0.25, original=repeat.position)
-        sign = Sign.FAILED
-    elif outcome is Outcome.PENDING and pace.is_spinning() and not paused:
-        return Verdict(Sign.WAITING, firm=0.1, original=repeat.position)
-    elif outcome is Outcome.PENDING or paused:
-        return Verdict(Sign.WAITING, soft=0.05, original=repeat.position)
-    else:
-        sign = Sign.EMPTY if outcome is Outcome.MISS else Sign.REPEAT
-    # Looking again after a change is a check, and so may one second reading of everything be.
-    if repeat.laps == 0:
-        return Verdict(sign, soft=0.5 if sign is Sign.REPEAT else 1.0, original=repeat.position)
-    if repeat.laps == 1 and sign is Sign.REPEAT:
-        return Verdict(sign, soft=1.0, original=repeat.position)
-    return Verdict(sign, firm=1.0, original=repeat.position)
 
 
 def _read_arguments(arguments: dict[str, object]) -> dict[str, Argument]:
@@ -147,7 +152,7 @@ def _read_arguments(arguments: dict[str, object]) -> dict[str, Argument]:
     for name in sorted(arguments)[:FIELDS]:
         whole = results.canonical(arguments[name])
         words = text.words(whole) if len(whole) < 400 and not text.is_partial(whole) else []
-        is_phrase = 1 < len(words) <= TERMS and (text.is_phrase(whole) or "," in whole)
+        is_phrase = 0 < len(words) <= TERMS and (whole.isalpha() or "," in whole or text.is_phrase(whole))
         is_prose = is_phrase and isinstance(arguments[name], str) and not _CODE.search(whole)
         read[name[:40]] = Argument(text.fingerprint(whole), text.terms(words) if is_phrase else [], is_prose)
     return read

@@ -17,7 +17,8 @@ from monitor.detection.verdicts import Sign
 from monitor.detection.wording import explain
 from monitor.events import STEP_KINDS, Event
 
-VERSION = b"\x01"  # Raise it whenever the shape or the meaning of the state changes.
+VERSION = b"\x03"  # Raise it whenever the shape or the meaning of the state changes.
+TRAIL = 40
 DISMISSED = 32
 _DEFAULTS = Settings()
 
@@ -27,6 +28,7 @@ class _State(msgspec.Struct, array_like=True):
     phrases: tuple[bytes, bytes] = (b"", b"")
     progress: Progress = msgspec.field(default_factory=Progress)
     walk: Walk = msgspec.field(default_factory=Walk)
+    trail: list[Step] = []  # The latest steps.
     streak: Streak | None = None
     open: Finding | None = None
     open_changed: bool = False
@@ -70,6 +72,11 @@ class Engine:
         state.position += 1
         hops = state.walk.follow(event)
         verdict = state.progress.judge(event, position, self._phrases, self._settings)
+        tool = tool_name(event) if event.kind == "tool" else None
+        step = Step(position, agent_name(event), tool, event.to, hops, verdict)
+        if event.kind in STEP_KINDS or verdict.is_waste:
+            state.trail.append(step)
+            del state.trail[:-TRAIL]
         if verdict.sign is Sign.PROGRESS or self._ends_storm(event):
             self._recover(position)
             return
@@ -77,12 +84,10 @@ class Engine:
             if not verdict.is_waste:
                 return
             state.streak = Streak(onset=position)
+        state.streak.add(step, self._settings)
         if event.kind == "llm":
             self._charge(state.streak, event)
-        if event.kind in STEP_KINDS or verdict.is_waste:
-            tool = tool_name(event) if event.kind == "tool" else None
-            state.streak.add(Step(position, agent_name(event), tool, event.to, hops, verdict))
-        if verdict.is_waste and (level := state.streak.level(self._settings)):
+        if verdict.is_waste and (level := state.streak.level):
             self._report(state.streak, level, position)
 
     def take_findings(self) -> list[Finding]:
@@ -108,7 +113,7 @@ class Engine:
 
     def _report(self, streak: Streak, level: Level, position: int) -> None:
         known = self._state.open
-        loop = name_loop(streak, self._state.walk)
+        loop = name_loop(streak, self._state.trail, self._state.walk)
         wording = explain(loop)
         finding = Finding(
             key=streak.onset,

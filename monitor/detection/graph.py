@@ -93,9 +93,11 @@ class Walk(msgspec.Struct, array_like=True):
         return Graph(list(self.nodes), edges)
 
     def cycle(self, hops: list[int]) -> list[Node]:
-        """The nodes of a lap, each stay counted once; empty unless the hops join up into a ring."""
+        """The nodes of a lap, each stay counted once; empty if its hops hold no ring."""
         ends = [divmod(hop, MAX_NODES) for hop in hops]
-        if not ends or any(ends[at - 1][1] != source for at, (source, _) in enumerate(ends)):
+        if any(ends[at - 1][1] != source for at, (source, _) in enumerate(ends)):
+            ends = _first_ring(ends)
+        if not ends:
             return []
         ring = [self.nodes[source] for source, target in ends if source != target] or [self.nodes[ends[0][0]]]
         if ring == [OTHERS]:
@@ -111,3 +113,15 @@ class Walk(msgspec.Struct, array_like=True):
             if node not in self.nodes:
                 self.nodes.append(node)
         return self.nodes.index(node)
+
+
+def _first_ring(edges: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """For a lap with gaps in it: follow each node's first edge until a node comes round again."""
+    onward = {source: target for source, target in reversed(edges) if source != target}
+    for start in onward:
+        path = [start]
+        while path[-1] in onward and onward[path[-1]] not in path:
+            path.append(onward[path[-1]])
+        if onward.get(path[-1]) == start:
+            return [(node, onward[node]) for node in path]
+    return []

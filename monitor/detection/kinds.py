@@ -28,9 +28,10 @@ class Loop(msgspec.Struct, frozen=True):
     error_class: str
 
 
-def name_loop(streak: Streak, walk: Walk) -> Loop:
-    """Called just after a wasted step was added."""
-    wasted = [step for step in streak.steps if step.verdict.is_waste]
+def name_loop(streak: Streak, trail: list[Step], walk: Walk) -> Loop:
+    """`trail` is the latest steps of the trace, of which the last is wasted."""
+    steps = [step for step in trail if step.position >= streak.onset]
+    wasted = [step for step in steps if step.verdict.is_waste]
     calls = [step for step in wasted if step.tool]
     signs = Counter(step.verdict.sign for step in calls or wasted)
     last = wasted[-1]
@@ -38,17 +39,18 @@ def name_loop(streak: Streak, walk: Walk) -> Loop:
         return Loop("self_repeat", last.agent, None, [], last.verdict.times, "")
     sign = signs.most_common(1)[0][0]
     last = next(step for step in reversed(calls or wasted) if step.verdict.sign is sign)
-    lap = _last_lap(streak.steps, last)
+    lap = _last_lap(trail, last)
     cycle = walk.cycle([hop for step in lap for hop in step.hops])
+    counted: tuple[Sign, ...] = (sign,)
     if sign is Sign.WAITING:
-        kind, counted = "polling", [sign]
+        kind = "polling"
     elif sign is Sign.REFUSED:
-        kind, counted = "retry_storm", [sign]
+        kind = "retry_storm"
     elif calls:
         kind = _call_kind(sign, lap)
-        counted = [sign] if kind == _CALL_KINDS[sign] else list(_CALL_SIGNS)
+        counted = counted if kind == _CALL_KINDS[sign] else _CALL_SIGNS
     else:
-        kind, counted = _talk_kind(signs, streak.steps, cycle), list(_TALK_SIGNS)
+        kind, counted = _talk_kind(signs, steps, lap, cycle), _TALK_SIGNS
     repeats = sum(streak.counts.get(each, 0) for each in counted)
     error_class = next((step.verdict.error_class for step in reversed(wasted) if step.verdict.error_class), "")
     return Loop(kind, last.agent, last.tool, cycle, repeats, error_class)
@@ -60,7 +62,7 @@ def _last_lap(steps: list[Step], last: Step) -> list[Step]:
     alike = [step.position for step in before if (step.agent, step.tool, step.to) == (last.agent, last.tool, last.to)]
     start = last.verdict.original
     if start not in alike:
-        start = alike[-1] if alike else -1
+        start = alike[-1] if alike else last.position - 1
     return [step for step in steps if start < step.position <= last.position]
 
 
@@ -73,13 +75,13 @@ def _call_kind(sign: Sign, lap: list[Step]) -> str:
     return _CALL_KINDS[sign]
 
 
-def _talk_kind(signs: Counter[Sign], steps: list[Step], cycle: list[Node]) -> str:
+def _talk_kind(signs: Counter[Sign], steps: list[Step], lap: list[Step], cycle: list[Node]) -> str:
     if signs[Sign.BLANK] * 3 >= signs.total():
         return "auto_reply"
     addressees = [step.to for step in steps if step.to]
     if len(addressees) >= DEEP_DELEGATION and len(set(addressees)) == len(addressees) and not cycle:
         return "delegation"
-    speakers = {step.agent for step in steps}
+    speakers = {step.agent for step in steps + lap}
     if len(speakers) > 1:
         return "ping_pong" if len(speakers) == 2 else "cycle"
     return "paraphrase" if signs[Sign.RESTATED] else "repeat_message"

@@ -18,7 +18,7 @@ class Phrases:
     def learn(self, hashes: list[int]) -> float:
         """Remember the hashes, and return the share of them that was new."""
         fresh = [value for value in hashes if value not in self._new]
-        novelty = sum(value not in self._old for value in fresh) / len(hashes)
+        novelty = (len(fresh) - len(self._old.intersection(fresh))) / len(hashes)
         self._new.update(fresh)
         self._new_bytes += struct.pack(f"<{len(fresh)}I", *fresh)
         if len(self._new) >= GENERATION:
@@ -30,21 +30,15 @@ class Phrases:
         return self._old_bytes, self._new_bytes
 
 
-class Sighting(msgspec.Struct, array_like=True):
-    position: int
-    laps: int  # How often it has come back since the trace last made progress.
-
-
 class Sightings(msgspec.Struct, array_like=True):
     """Where each of the latest fingerprints was last seen."""
 
-    seen: dict[int, Sighting] = {}
+    seen: dict[int, int] = {}
 
-    def note(self, fingerprint: int, position: int, progress_at: int) -> Sighting | None:
-        """Record a sighting. If it is a repeat, return the previous position and the laps made with this one."""
+    def note(self, fingerprint: int, position: int) -> int | None:
+        """Record a sighting, and return the position of the one before it."""
         last = self.seen.pop(fingerprint, None)
-        laps = last.laps + 1 if last and last.position >= progress_at else 0
-        self.seen[fingerprint] = Sighting(position, laps)
+        self.seen[fingerprint] = position
         if len(self.seen) > SIGHTINGS:
             del self.seen[next(iter(self.seen))]
-        return Sighting(last.position, laps) if last else None
+        return last

@@ -1,11 +1,13 @@
 """Whether an agent waits between attempts, which tells polling and backoff from spinning."""
 
+from itertools import pairwise
+
 import msgspec
 
 from monitor.detection.settings import Settings
 from monitor.events import Event
 
-MODEL_PATIENCE = 4  # A gap that ends in a model's answer is mostly the model thinking.
+REST = 4  # In pauses. A shorter gap before a model speaks may be only the model thinking.
 BACKOFF_GROWTH = 1.4
 BACKOFF_SECONDS = 0.5
 SPIN_SECONDS = 1.0
@@ -14,31 +16,33 @@ SPIN_SECONDS = 1.0
 class Pace(msgspec.Struct, array_like=True):
     ts: float | None = None
     paused_at: int = -1  # The position of the latest event that followed a pause.
+    rested_at: int = -1
     attempt_ts: float | None = None
-    gap: float | None = None  # Between the latest two attempts.
-    gap_before: float | None = None
+    gaps: list[float] = []  # Between the latest attempts.
 
     def tick(self, event: Event, position: int, settings: Settings) -> None:
         if event.ts is None:
             return
-        patience = MODEL_PATIENCE if event.kind == "llm" and not event.error else 1
-        if self.ts is not None and event.ts - self.ts >= settings.pause_seconds * patience:
+        pauses = 0 if self.ts is None else (event.ts - self.ts) / settings.pause_seconds
+        if pauses >= REST:
+            self.paused_at = self.rested_at = position
+        elif pauses >= 1 and (event.kind != "llm" or event.error):
             self.paused_at = position
         self.ts = event.ts
 
     def attempt(self, ts: float | None) -> None:
         """Note a tool call or a failed model call."""
-        self.gap_before = self.gap
-        self.gap = None if ts is None or self.attempt_ts is None else ts - self.attempt_ts
+        self.gaps = [] if ts is None or self.attempt_ts is None else [*self.gaps[-2:], ts - self.attempt_ts]
         self.attempt_ts = ts
 
     def paused_since(self, position: int) -> bool:
         return self.paused_at > position
 
     def is_backing_off(self) -> bool:
-        if self.gap is None or self.gap_before is None:
+        """It takes two rises: a model's latency alone often makes one."""
+        if len(self.gaps) < 3 or self.gaps[-1] < BACKOFF_SECONDS:
             return False
-        return self.gap >= max(BACKOFF_SECONDS, BACKOFF_GROWTH * self.gap_before)
+        return all(later >= BACKOFF_GROWTH * earlier for earlier, later in pairwise(self.gaps))
 
     def is_spinning(self) -> bool:
-        return self.gap is not None and self.gap < SPIN_SECONDS
+        return bool(self.gaps) and self.gaps[-1] < SPIN_SECONDS

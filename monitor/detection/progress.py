@@ -77,5 +77,5 @@ class Progress(msgspec.Struct, array_like=True):
         self.refused_model = event.model
         error_class = results.error_class(event.error)
         if self.refusals == 1 or self.pace.paused_at == position or self.pace.is_backing_off():
-            return Verdict(Sign.REFUSED, soft=0.25, error_class=error_class)
+            return Verdict(Sign.REFUSED, soft=0.25, error_class=error_class, moves_on=self.refusals > 1)
         return Verdict(Sign.REFUSED, firm=0.5, error_class=error_class)

@@ -7,7 +7,6 @@ from monitor.detection.settings import Settings
 from monitor.detection.verdicts import Sign, Verdict
 from monitor.events import Event
 
-STEPS = 48
 EVIDENCE = 50
 FIRST_EVIDENCE = 10
 
@@ -23,19 +22,18 @@ class Step(msgspec.Struct, array_like=True):
 
 class Streak(msgspec.Struct, array_like=True):
     onset: int
-    steps: list[Step] = []  # The latest, wasted or not.
     evidence: list[int] = []
     counts: dict[Sign, int] = {}  # Of wasted steps.
     firm: float = 0.0
     soft: float = 0.0
-    echoed: bool = False
+    level: Level | None = None  # Never falls.
     tokens: int = 0
     usd: float | None = None
 
-    def add(self, step: Step) -> None:
-        self.steps.append(step)
-        del self.steps[:-STEPS]
+    def add(self, step: Step, settings: Settings) -> None:
         verdict = step.verdict
+        if verdict.moves_on:
+            self.firm /= 2
         if not verdict.is_waste:
             return
         self.firm += verdict.firm
@@ -46,17 +44,12 @@ class Streak(msgspec.Struct, array_like=True):
         self.evidence.append(step.position)
         if len(self.evidence) > EVIDENCE:
             del self.evidence[FIRST_EVIDENCE]
-        # Saying word for word what was said one turn ago deserves a look at once.
-        self.echoed = self.echoed or (verdict.sign is Sign.ECHO and verdict.firm > 0)
+        if self.firm + min(self.soft, settings.looping_at / 2) >= settings.looping_at:
+            self.level = "looping"
+        elif verdict.is_glaring or self.firm + self.soft >= settings.suspect_at:
+            self.level = self.level or "suspect"
 
     def charge(self, event: Event) -> None:
         self.tokens += (event.input_tokens or 0) + (event.output_tokens or 0)
         if event.cost_usd is not None:
             self.usd = (self.usd or 0.0) + event.cost_usd
-
-    def level(self, settings: Settings) -> Level | None:
-        if self.firm + min(self.soft, settings.looping_at / 2) >= settings.looping_at:
-            return "looping"
-        if self.echoed or self.firm + self.soft >= settings.suspect_at:
-            return "suspect"
-        return None

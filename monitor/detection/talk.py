@@ -10,6 +10,7 @@ from monitor.detection.verdicts import NEUTRAL, NEWS, Sign, Verdict
 from monitor.events import Event
 
 RECENT = 8
+STOCK_WORDS = 4
 SHORT_WORDS = 40
 CHANT_TIMES = 20
 CHANT_WORDS = 5  # Fewer different words than this is data, such as a grid of zeros.
@@ -18,48 +19,69 @@ CHANT_WORDS = 5  # Fewer different words than this is data, such as a grid of ze
 class Talk(msgspec.Struct, array_like=True):
     recent: list[list[int]] = []  # The terms of the latest short messages.
     sightings: Sightings = msgspec.field(default_factory=Sightings)
+    turns: list[int] = []  # The positions of the last two messages since a person spoke.
+    signs: list[Sign] = []  # And what they brought.
 
     def judge(self, event: Event, position: int, progress_at: int, phrases: Phrases, pace: Pace) -> Verdict:
         content = (event.content or "").strip()
         # A handoff often carries no text; its route is then all that it says.
         route = (event.agent or "", event.to or "") if not content else ()
-        repeat = self.sightings.note(text.fingerprint(content, *route), position, progress_at)
+        original = self.sightings.note(text.fingerprint(content, *route), position)
         words = text.words(content)
         trigrams = text.trigrams(words)
         novelty = phrases.learn(text.sample(trigrams))
+        terms = text.terms(words) if len(words) <= SHORT_WORDS else []
         times = len(words) // len(trigrams)
+
         if times >= CHANT_TIMES and len({word for word in words if not word.isdigit()}) >= CHANT_WORDS:
-            return Verdict(Sign.CHANT, firm=times / 5, times=times)
-        earlier, terms = self.recent, text.terms(words) if len(words) <= SHORT_WORDS else []
-        if terms:
-            self.recent = [*earlier[1 - RECENT :], terms]
+            verdict = Verdict(Sign.CHANT, firm=times / 5, times=times)
+        elif original is not None and pace.rested_at > original:
+            verdict = Verdict(Sign.WAITING, original=original, moves_on=True)
+        elif original is not None:
+            verdict = self._judge_repeat(event, original, progress_at, len(words))
+        elif not content:
+            verdict = NEUTRAL
+        elif text.is_partial(content) or pace.rested_at == position:
+            verdict = NEWS
+        else:
+            verdict = self._judge_short(terms) if len(words) <= SHORT_WORDS else _judge_long(novelty)
 
-        if repeat:
-            if pace.paused_since(repeat.position):
-                return Verdict(Sign.WAITING, soft=0.02, original=repeat.position)
-            sign = Sign.ECHO if content or event.kind == "handoff" else Sign.BLANK
-            if repeat.laps == 0:
-                return Verdict(sign, soft=0.5, original=repeat.position)
-            return Verdict(sign, firm=1.0, original=repeat.position)
-        if not content:
-            return NEUTRAL
-        if text.is_partial(content) or pace.paused_at == position:
+        if terms:
+            self.recent = [*self.recent[1 - RECENT :], terms]
+        is_person = event.role == "human"
+        self.turns = [] if is_person else [*self.turns[-1:], position]
+        self.signs = [] if is_person else [*self.signs[-1:], verdict.sign]
+        return verdict
+
+    def _judge_repeat(self, event: Event, original: int, progress_at: int, length: int) -> Verdict:
+        said = bool(event.content and event.content.strip())
+        sign = Sign.ECHO if said or event.kind == "handoff" else Sign.BLANK
+        is_glaring = said and original in self.turns
+        if original >= progress_at:
+            return Verdict(sign, firm=1.0, original=original, is_glaring=is_glaring)
+        soft = 1.0 if length > STOCK_WORDS else 0.5
+        return Verdict(sign, soft=soft, original=original, is_glaring=is_glaring)
+
+    def _judge_short(self, terms: list[int]) -> Verdict:
+        """Rewording breaks every trigram of a short message, so it is judged by its words."""
+        distinct = set(terms)
+        fresh = distinct.difference(*self.recent)
+        if any(term & 1 for term in fresh):
             return NEWS
-        if terms:
-            return _judge_short(terms, earlier)
-        if novelty < 0.1:
-            return Verdict(Sign.RESTATED, soft=0.7)
-        return NEUTRAL if novelty < 0.25 else NEWS
+        if len(distinct) <= STOCK_WORDS:
+            # Another way to say "OK" does not end a run of echoes.
+            return NEUTRAL if self.signs == [Sign.ECHO, Sign.ECHO] else NEWS
+        novelty = len(fresh) / len(distinct)
+        answers_blank = self.signs[-1:] == [Sign.BLANK]  # Then there was nothing to answer, and more must be new.
+        if novelty > (0.7 if answers_blank else 0.5):
+            return NEWS
+        fills_a_form = len(fresh) <= STOCK_WORDS or not answers_blank
+        if fills_a_form and any(text.likeness(old, terms) is Likeness.TEMPLATE for old in self.recent):
+            return NEWS if fresh else Verdict(Sign.RESTATED, soft=0.5)
+        return NEUTRAL if novelty > 0.3 else Verdict(Sign.RESTATED, firm=0.7)
 
 
-def _judge_short(terms: list[int], earlier: list[list[int]]) -> Verdict:
-    """Rewording breaks every trigram of a short message, so it is judged by its words."""
-    distinct = set(terms)
-    fresh = distinct.difference(*earlier)
-    if len(distinct) < 5 or len(fresh) > 0.5 * len(distinct) or any(term & 1 for term in fresh):
-        return NEWS
-    if any(text.likeness(old, terms) is Likeness.TEMPLATE for old in earlier):
-        return NEWS if fresh else Verdict(Sign.RESTATED, soft=0.5)
-    if len(fresh) > 0.3 * len(distinct):
-        return NEUTRAL
-    return Verdict(Sign.RESTATED, firm=0.6)
+def _judge_long(novelty: float) -> Verdict:
+    if novelty < 0.1:
+        return Verdict(Sign.RESTATED, soft=0.7)
+    return NEUTRAL if novelty < 0.25 else NEWS

@@ -1,7 +1,6 @@
 """Text as numbers that can be compared and kept. CRC-32 is used because it is the same in every process."""
 
 import re
-from collections.abc import Iterator
 from enum import IntEnum
 from hashlib import blake2b
 from zlib import crc32
@@ -12,8 +11,11 @@ SAMPLE = 96
 
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces, so each character is a word; so is each emoji.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(f"[{_UNSPACED}\u2600-\u27bf\U0001f000-\U0001faff]|(?:[^\\W_{_UNSPACED}]|[\u0900-\u0dff])+")
-_ASCII_WORDS = bytes(ord(chr(code).lower()) if code < 128 and chr(code).isalnum() else 32 for code in range(256))
+_EMOJI = "\u2600-\u27bf\U0001f000-\U0001faff"
+_CHARACTER_WORD = re.compile(f"[{_UNSPACED}{_EMOJI}]")
+_NOT_A_LETTER = re.compile(f"[^\\w{_UNSPACED}{_EMOJI}\u0900-\u0dff]")  # Indic vowel signs are not in `\w`.
+_BEYOND_ASCII = re.compile("[^\x00-\x7f]+")
+_ASCII_WORDS = bytes(code if code > 127 or chr(code).isalnum() else ord(" ") for code in range(256)).lower()
 _SEVERAL_WORDS = re.compile(f"\\S\\s+\\S|[{_UNSPACED}]{{2}}")
 
 
@@ -40,9 +42,13 @@ def is_partial(text: str) -> bool:
 
 def words(text: str) -> list[bytes]:
     text = without_markers(text)
-    if text.isascii():
-        return text.encode().translate(_ASCII_WORDS).split()
-    return " ".join(_WORD.findall(text.lower())).encode().split()
+    if not text.isascii():
+        text = _BEYOND_ASCII.sub(_space_out, text)
+    return text.encode().translate(_ASCII_WORDS).split()
+
+
+def _space_out(run: re.Match[str]) -> str:
+    return _NOT_A_LETTER.sub(" ", _CHARACTER_WORD.sub(r" \g<0> ", run[0].lower()))
 
 
 def is_phrase(text: str) -> bool:
@@ -84,15 +90,13 @@ def likeness(old: list[int], new: list[int]) -> Likeness:
     return Likeness.TEMPLATE if renumbered or same_slots or one_slot else Likeness.REWORDED
 
 
-def leaves(value: object) -> Iterator[str]:
-    """The values in a JSON value, in the order of their keys, which are left out."""
+def leaves(value: object) -> str:
+    """The values in a JSON value as one text, in the order of their keys, which are left out."""
     if isinstance(value, dict):
         value = [value[key] for key in sorted(value)]
     if isinstance(value, list):
-        for item in value:
-            yield from leaves(item)
-    elif value is not None:
-        yield str(value)
+        return " ".join([item if isinstance(item, str) else leaves(item) for item in value])
+    return "" if value is None else str(value)
 
 
 def _shared_start(old: list[int], new: list[int]) -> int:

@@ -30,6 +30,8 @@ class Verdict(msgspec.Struct, frozen=True, array_like=True):
     original: int | None = None  # The position of the step that this one repeats.
     error_class: str = ""
     times: int = 1  # For a chant, how often the words come round.
+    moves_on: bool = False  # To another item, or after a wait. That speaks against the waste before it.
+    is_glaring: bool = False  # Suspect by itself.
 
     @property
     def is_waste(self) -> bool:

@@ -37,13 +37,13 @@ _KINDS = {
         "Have the tool flag results already returned, and tell the agent to answer with what it has.",
     ),
     "cycle": Wording(
-        "{route} keeps going round: {steps} brought nothing new",
+        "Going round {route}: {steps} brought nothing new",
         "Each step leads back to an earlier one, and nothing records that it was already done.",
         "Keep a list of finished steps in the context, and end the run when a lap changes nothing. "
         "To narrow it down, rerun without tools, then without nested agents.",
     ),
     "ping_pong": Wording(
-        "{route} keeps going back and forth: {steps} brought nothing new",
+        "Back and forth, {route}: {steps} brought nothing new",
         "Each agent answers the other, and neither owns the task or may end the conversation.",
         "Give the task one owner, add a termination condition, and cap the turns.",
     ),

@@ -1,0 +1,50 @@
+"""Short ways to write a run and to ask the engine about it."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from monitor.detection import Engine
+from monitor.events import clean_event
+
+SHAPES = [json.loads(line) for line in (Path(__file__).parent / "data/shapes.jsonl").read_text("utf-8").splitlines()]
+ITEMS = ["alder", "birch", "cedar", "damson", "elm", "fir", "gorse", "hazel", "ivy", "juniper", "larch", "maple"]
+
+
+def call(tool, args=None, result=None, **fields):
+    return {"kind": "tool", "agent": "worker", "tool": tool, "args": args, "result": result, **fields}
+
+
+def say(agent, content, to=None, **fields):
+    return {"kind": "message", "agent": agent, "content": content, "to": to, **fields}
+
+
+def llm(**fields):
+    return {"kind": "llm", "agent": "worker", "model": "small", **fields}
+
+
+def paced(run, seconds):
+    return [{**event, "ts": 1_800_000_000 + at * seconds} for at, event in enumerate(run)]
+
+
+def hidden(value):
+    return f"[loopwatch:hidden hash={hashlib.sha256(str(value).encode()).hexdigest()[:16]}]"
+
+
+def events(run):
+    return [clean_event({"trace_id": "t", **event}) for event in run]
+
+
+def fed(run):
+    engine = Engine()
+    for event in events(run):
+        engine.feed(event)
+    return engine
+
+
+def findings(run):
+    return fed(run).take_findings()
+
+
+def loops(run):
+    return [finding for finding in findings(run) if finding.level == "looping"]
