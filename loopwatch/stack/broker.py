@@ -11,7 +11,7 @@ from loopwatch.stack.process import Program
 from loopwatch.stack.supervisor import Supervisor
 
 # Advice on saving to disk, which is off, and news of a stop that was asked for.
-_NOISE = ("Memory overcommit must be enabled", "ready to exit")
+_NOISE = ("Memory overcommit must be enabled", "scheduling shutdown", "User requested shutdown", "ready to exit")
 
 
 @dataclass(frozen=True)

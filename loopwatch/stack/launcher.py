@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -146,7 +146,8 @@ class Launcher:
         web += ["--workers=1"]  # Or WEB_CONCURRENCY, left by some hosts, would decide.
         worker = [*_CELERY, "worker", "--pool=prefork", "--concurrency=2", f"--hostname=loopwatch-{address.port}@%h"]
         worker += ["--without-gossip", "--without-mingle", "--without-heartbeat"]
-        supervisor.start(self._python("web", *web), stage=1)
+        # Until the worker is up, the launcher's own probes get 503.
+        supervisor.start(replace(self._python("web", *web), noise=("Service Unavailable: /healthz",)), stage=1)
         supervisor.start(
             self._python("worker", *worker, PYTHONWARNINGS="ignore:You're running the worker with superuser"), stage=1
         )
