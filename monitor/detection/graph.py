@@ -107,12 +107,12 @@ class Walk(msgspec.Struct, array_like=True):
         return min(ring[at:period] + ring[:at] for at in range(period))
 
     def _number(self, node: Node) -> int:
-        if node not in self.nodes:
-            if len(self.nodes) >= MAX_NODES - 1:
-                node = OTHERS
-            if node not in self.nodes:
-                self.nodes.append(node)
-        return self.nodes.index(node)
+        try:
+            return self.nodes.index(node)
+        except ValueError:
+            if len(self.nodes) < MAX_NODES:
+                self.nodes.append(node if len(self.nodes) < MAX_NODES - 1 else OTHERS)
+            return len(self.nodes) - 1
 
 
 def _first_ring(edges: list[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -6,10 +6,8 @@ import msgspec
 
 from monitor.detection.graph import Node, Walk
 from monitor.detection.streak import Step, Streak
-from monitor.detection.verdicts import Sign
+from monitor.detection.verdicts import CALL_SIGNS, TALK_SIGNS, Sign
 
-_CALL_SIGNS = (Sign.FAILED, Sign.EMPTY, Sign.REPEAT, Sign.STALE)
-_TALK_SIGNS = (Sign.ECHO, Sign.RESTATED, Sign.BLANK)
 _CALL_KINDS = {
     Sign.FAILED: "error_retry",
     Sign.EMPTY: "empty_retry",
@@ -48,9 +46,9 @@ def name_loop(streak: Streak, trail: list[Step], walk: Walk) -> Loop:
         kind = "retry_storm"
     elif calls:
         kind = _call_kind(sign, lap)
-        counted = counted if kind == _CALL_KINDS[sign] else _CALL_SIGNS
+        counted = counted if kind == _CALL_KINDS[sign] else CALL_SIGNS
     else:
-        kind, counted = _talk_kind(signs, steps, lap, cycle), _TALK_SIGNS
+        kind, counted = _talk_kind(signs, steps, lap, cycle), TALK_SIGNS
     repeats = sum(streak.counts.get(each, 0) for each in counted)
     error_class = next((step.verdict.error_class for step in reversed(wasted) if step.verdict.error_class), "")
     return Loop(kind, last.agent, last.tool, cycle, repeats, error_class)

@@ -4,7 +4,7 @@ import struct
 
 import msgspec
 
-GENERATION = 2000
+GENERATION = 1500
 SIGHTINGS = 128
 
 

@@ -52,10 +52,12 @@ _ID_IN_TEXT = re.compile(
 )
 # A time in the middle of a sentence is left alone: it may be the very thing being watched.
 _STAMP_IN_TEXT = re.compile(
-    r"\b(?:0x[0-9a-f]{6,}|(?:attempt|retry|request[ _]?id)\W{1,3}[\w-]*\d[\w-]*|(?:in|took|after) [\d.]+ ?m?s(?:econds)?\b)"
+    r"\b(?:0x[0-9a-f]{6,}|(?:attempt|retry|request[ _]?id)\W{1,3}[\w-]*\d[\w-]*"
+    r"|(?:in|took|after) [\d.]+ ?m?s(?:econds)?\b)"
     r"|^\[?\d{4}-\d\d-\d\d[T ][\d:.,]+Z?(?=\]? \S)",
     re.I | re.M,
 )
+_DIGIT = re.compile("[0-9]")
 _MASKED_CHARS = 600  # Longer results are compared as they are; masking is the slow part of reading one.
 
 
@@ -104,6 +106,8 @@ def steady_result(result: object, tool: str, has_arguments: bool) -> str:
         result = (_without(_ID_FIELD, kept) if is_receipt else kept) or result
     whole = canonical(result)
     if len(whole) > _MASKED_CHARS or isinstance(result, list):
+        return whole
+    if not _DIGIT.search(whole):
         return whole
     masked = _STAMP_IN_TEXT.sub("", whole)
     if is_receipt:

@@ -4,11 +4,12 @@ import msgspec
 
 from monitor.detection.findings import Level
 from monitor.detection.settings import Settings
-from monitor.detection.verdicts import Sign, Verdict
+from monitor.detection.verdicts import CALL_SIGNS, Sign, Verdict
 from monitor.events import Event
 
 EVIDENCE = 50
 FIRST_EVIDENCE = 10
+FAIR_TRIES = 3
 
 
 class Step(msgspec.Struct, array_like=True):
@@ -44,7 +45,7 @@ class Streak(msgspec.Struct, array_like=True):
         self.evidence.append(step.position)
         if len(self.evidence) > EVIDENCE:
             del self.evidence[FIRST_EVIDENCE]
-        if self.firm + min(self.soft, settings.looping_at / 2) >= settings.looping_at:
+        if self._is_proven(settings):
             self.level = "looping"
         elif verdict.is_glaring or self.firm + self.soft >= settings.suspect_at:
             self.level = self.level or "suspect"
@@ -53,3 +54,11 @@ class Streak(msgspec.Struct, array_like=True):
         self.tokens += (event.input_tokens or 0) + (event.output_tokens or 0)
         if event.cost_usd is not None:
             self.usd = (self.usd or 0.0) + event.cost_usd
+
+    def _is_proven(self, settings: Settings) -> bool:
+        if self.firm + min(self.soft, settings.looping_at / 2) < settings.looping_at:
+            return False
+        # A few tries before a hit are normal, however dull the talk between them.
+        tries = sum(self.counts.get(sign, 0) for sign in CALL_SIGNS)
+        missed = Sign.FAILED in self.counts or Sign.EMPTY in self.counts
+        return not missed or tries > FAIR_TRIES or self.firm >= settings.looping_at

@@ -28,23 +28,14 @@ class Talk(msgspec.Struct, array_like=True):
         route = (event.agent or "", event.to or "") if not content else ()
         original = self.sightings.note(text.fingerprint(content, *route), position)
         words = text.words(content)
-        trigrams = text.trigrams(words)
-        novelty = phrases.learn(text.sample(trigrams))
         terms = text.terms(words) if len(words) <= SHORT_WORDS else []
-        times = len(words) // len(trigrams)
-
-        if times >= CHANT_TIMES and len({word for word in words if not word.isdigit()}) >= CHANT_WORDS:
-            verdict = Verdict(Sign.CHANT, firm=times / 5, times=times)
-        elif original is not None and pace.rested_at > original:
+        if original is None:
+            is_new = text.is_partial(content) or pace.rested_at == position
+            verdict = self._judge_first(words, terms, phrases, is_new) if content else NEUTRAL
+        elif pace.rested_at > original:
             verdict = Verdict(Sign.WAITING, original=original, moves_on=True)
-        elif original is not None:
-            verdict = self._judge_repeat(event, original, progress_at, len(words))
-        elif not content:
-            verdict = NEUTRAL
-        elif text.is_partial(content) or pace.rested_at == position:
-            verdict = NEWS
         else:
-            verdict = self._judge_short(terms) if len(words) <= SHORT_WORDS else _judge_long(novelty)
+            verdict = self._judge_repeat(event, original, progress_at, len(words))
 
         if terms:
             self.recent = [*self.recent[1 - RECENT :], terms]
@@ -61,6 +52,21 @@ class Talk(msgspec.Struct, array_like=True):
             return Verdict(sign, firm=1.0, original=original, is_glaring=is_glaring)
         soft = 1.0 if length > STOCK_WORDS else 0.5
         return Verdict(sign, soft=soft, original=original, is_glaring=is_glaring)
+
+    def _judge_first(self, words: list[bytes], terms: list[int], phrases: Phrases, is_new: bool) -> Verdict:
+        """A message not seen word for word before. `is_new` rules out that it restates another."""
+        trigrams = text.trigrams(words)
+        novelty = phrases.learn(text.sample(trigrams))
+        times = len(words) // len(trigrams)
+        if times >= CHANT_TIMES and len({word for word in words if not word.isdigit()}) >= CHANT_WORDS:
+            return Verdict(Sign.CHANT, firm=times / 5, times=times)
+        if is_new:
+            return NEWS
+        if len(words) <= SHORT_WORDS:
+            return self._judge_short(terms)
+        if novelty < 0.1:
+            return Verdict(Sign.RESTATED, soft=0.7)
+        return NEUTRAL if novelty < 0.25 else NEWS
 
     def _judge_short(self, terms: list[int]) -> Verdict:
         """Rewording breaks every trigram of a short message, so it is judged by its words."""
@@ -79,9 +85,3 @@ class Talk(msgspec.Struct, array_like=True):
         if fills_a_form and any(text.likeness(old, terms) is Likeness.TEMPLATE for old in self.recent):
             return NEWS if fresh else Verdict(Sign.RESTATED, soft=0.5)
         return NEUTRAL if novelty > 0.3 else Verdict(Sign.RESTATED, firm=0.7)
-
-
-def _judge_long(novelty: float) -> Verdict:
-    if novelty < 0.1:
-        return Verdict(Sign.RESTATED, soft=0.7)
-    return NEUTRAL if novelty < 0.25 else NEWS

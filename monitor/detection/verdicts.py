@@ -21,6 +21,10 @@ class Sign(IntEnum):
     REFUSED = 12  # By the model's provider.
 
 
+CALL_SIGNS = (Sign.FAILED, Sign.EMPTY, Sign.REPEAT, Sign.STALE)
+TALK_SIGNS = (Sign.ECHO, Sign.RESTATED, Sign.BLANK)
+
+
 class Verdict(msgspec.Struct, frozen=True, array_like=True):
     """`firm` waste has no innocent reading once it adds up. `soft` waste has, so alone it never proves a loop."""
 

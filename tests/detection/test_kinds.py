@@ -88,6 +88,7 @@ HEALTHY = {
 DOUBTFUL = {
     "a batch of misses": each(lambda _, item: [call("search", {"q": f"price of {item} wood"}, [])]),
     "a batch of failures, each tried twice": each(lambda n, _: [call("get", {"id": n}, error="404")] * 2),
+    "three tries": [say("worker", "I will try to save the record."), call("save", {}, error="busy")] * 3,
     "one second reading": TWELVE_CALLS * 2,
     "a long wait": paced([call("job", {"id": 1}, {"status": "running"})] * 100, 30),
     "A, B, A": [say("a", "Please send the report.", "b"), say("b", "Which?", "a"), say("a", "Please send the report.")],
