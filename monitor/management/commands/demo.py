@@ -1,0 +1,36 @@
+import logging
+import os
+import signal
+from argparse import ArgumentParser
+from contextlib import suppress
+from typing import Any
+
+from django.conf import settings
+from django.core.management.base import BaseCommand
+
+from monitor import removal
+from monitor.demo import fleet
+from monitor.models import Key
+
+_OWNER = "the demo"
+
+
+class Command(BaseCommand):
+    help = "Run scripted agents against this server until stopped, or remove their traces."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--remove", action="store_true", help="remove every trace of the environment `demo`")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        if options["remove"]:
+            self.stdout.write(f"Demo traces removed: {removal.remove_demo()}")
+            return
+        # These agents loop on purpose. The SDK's warnings about that would bury the server's own log.
+        logging.getLogger("loopwatch_sdk").setLevel(logging.CRITICAL)
+        # Leave by the ordinary way, so that the SDK reports the end of the runs in progress.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        Key.objects.filter(created_by=_OWNER).delete()
+        with suppress(KeyboardInterrupt):
+            key = Key.issue("Demo agents", Key.Kind.AGENT, _OWNER)
+            fleet.run_for_ever(os.environ.get("LOOPWATCH_URL", settings.PUBLIC_URL), key)

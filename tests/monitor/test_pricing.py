@@ -1,0 +1,40 @@
+import pytest
+
+from monitor.events import Event
+from monitor.pricing import is_unpriced, price
+
+
+def call(model, **fields):
+    return price(Event(trace_id="t", kind="llm", model=model, **{"input_tokens": 1000, "output_tokens": 100, **fields}))
+
+
+@pytest.mark.parametrize("model", ["gpt-4o", "GPT-4o", "gpt-4o-2024-08-06", "openai/gpt-4o", "openai:gpt-4o"])
+def test_a_model_is_priced_however_a_framework_spells_it(model):
+    assert call(model).cost_usd == pytest.approx(0.0035)
+
+
+def test_cached_tokens_are_part_of_the_input_and_cheaper():
+    assert call("gpt-4o", cached_tokens=1000).cost_usd == pytest.approx(0.00225)
+    assert call("gpt-4o", cached_tokens=5000).cost_usd == pytest.approx(0.00225)
+
+
+def test_the_senders_own_cost_holds():
+    assert call("gpt-4o", cost_usd=0.0).cost_usd == 0
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"model": "our-own-model"},
+        {"model": None},
+        {"model": "ollama/deepseek-chat"},
+        {"model": "gpt-4o", "input_tokens": None, "output_tokens": None},
+    ],
+)
+def test_an_unknown_cost_is_unpriced(fields):
+    assert call(**fields).cost_usd is None
+    assert is_unpriced(call(**fields))
+
+
+def test_a_call_that_failed_before_using_tokens_is_not_unpriced():
+    assert not is_unpriced(call("gpt-4o", input_tokens=None, output_tokens=None, error="429"))
