@@ -59,7 +59,8 @@ def install_pinned(venv: Path, pins: Path, what: str) -> None:
         run(UV, "venv", "--quiet", "--allow-existing", "--python", PYTHON, venv)
     # On a terminal uv draws progress bars; elsewhere it would list every package.
     quiet = [] if sys.stderr.isatty() else ["--quiet"]
-    run(UV, "pip", "install", *quiet, "--python", python, "--requirements", pins, "--editable", SDK)
+    # Where Python may not write bytecode itself, every process would compile Django anew.
+    run(UV, "pip", "install", *quiet, "--compile-bytecode", "--python", python, "--requirements", pins, "--editable", SDK)
     stamp.write_text(digest)
 
 

@@ -44,6 +44,17 @@ def as_account(account: tuple[int, int] | None) -> dict[str, Any]:
     return {"user": account[0], "group": account[1], "extra_groups": []} if account else {}
 
 
+def start_guard(stop_signal: signal.Signals) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-I", "-S", guard.__file__, str(stop_signal.value), str(GRACE_SECONDS)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        bufsize=0,
+        process_group=0,
+    )
+
+
 class Process:
     """A running program. It has a process group of its own, so Ctrl-C reaches the launcher alone."""
 
@@ -51,14 +62,7 @@ class Process:
         self.program = program
         if program.before_start:
             program.before_start()
-        self._guard = subprocess.Popen(
-            [sys.executable, "-I", "-S", guard.__file__, str(program.stop_signal.value), str(GRACE_SECONDS)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            process_group=0,
-        )
+        self._guard = start_guard(program.stop_signal)
         assert self._guard.stdin
         self._lifeline = self._guard.stdin
         try:

@@ -14,6 +14,7 @@ import urllib3
 
 from loopwatch.stack.folder import DataFolder
 from loopwatch.stack.ports import free_port
+from loopwatch.stack.process import start_guard
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
@@ -63,6 +64,8 @@ class Stack:
                 start_new_session=True,
                 **{"cwd": self.scratch, **self.popen},
             )
+        self._guard = start_guard(signal.SIGTERM)  # Stops the stack if pytest is killed.
+        self._guard.stdin.write(str(self.process.pid).encode())
         return self
 
     def start(self):
@@ -83,6 +86,8 @@ class Stack:
             return self.process.wait(60)
         finally:
             self.process.kill()
+            with self._guard:
+                self._guard.kill()
 
     def remove(self):
         self.stop()
