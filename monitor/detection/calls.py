@@ -27,6 +27,7 @@ class Argument(msgspec.Struct, array_like=True):
     fingerprint: int
     terms: list[int]  # Empty unless the value is a short phrase; nothing else can be reworded.
     is_prose: bool
+    is_text: bool  # More than a name or a number.
 
 
 class Call(msgspec.Struct, array_like=True):
@@ -58,7 +59,8 @@ class Call(msgspec.Struct, array_like=True):
 
 class Calls(msgspec.Struct, array_like=True):
     recent: list[Call] = []
-    sightings: Sightings = msgspec.field(default_factory=Sightings)
+    requests: Sightings = msgspec.field(default_factory=Sightings)
+    exchanges: Sightings = msgspec.field(default_factory=Sightings)  # A request with its result.
 
     def judge(self, event: Event, position: int, progress_at: int, phrases: Phrases, pace: Pace) -> Verdict:
         tool, arguments = tool_name(event), results.steady_arguments(results.parsed(event.args))
@@ -69,7 +71,8 @@ class Calls(msgspec.Struct, array_like=True):
         request = text.fingerprint(agent_name(event), tool, asked)
         call = Call(position, tool, request, _read_arguments(arguments), outcome, [])
         exchange = text.fingerprint(str(request), results.steady_result(result, tool, bool(event.args)))
-        original = self.sightings.note(exchange, position)
+        original = self.exchanges.note(exchange, position)
+        asked_before = self.requests.note(request, position) is not None
         pace.attempt(event.ts)
         if outcome is not Outcome.FAILURE and results.is_wait(tool, asked):
             pace.paused_at = position
@@ -87,7 +90,7 @@ class Calls(msgspec.Struct, array_like=True):
             verdict = self._judge_repeat(call, original, progress_at, pace)
         elif outcome in (Outcome.FAILURE, Outcome.MISS, Outcome.BLANK):
             verdict = self._judge_setback(call, progress_at, pace)
-        elif len(answer) < ACKNOWLEDGEMENT_WORDS or text.is_partial(body):
+        elif asked_before or len(answer) < ACKNOWLEDGEMENT_WORDS or text.is_partial(body):
             verdict = PROGRESS
         else:
             verdict = self._judge_answer(call, novelty)
@@ -133,16 +136,17 @@ class Calls(msgspec.Struct, array_like=True):
         return Verdict(sign, soft=1.0, moves_on=likeness is Likeness.UNRELATED or not call.is_question)
 
     def _judge_answer(self, call: Call, novelty: float) -> Verdict:
-        """A call that answered at some length, and is no exact repeat."""
+        """A call that answered at some length, and was not made before."""
         earlier = [old for old in self.recent if old.tool == call.tool and old.outcome is Outcome.ANSWER]
-        if novelty > 0.25 or any(old.request == call.request for old in earlier):
+        if novelty > 0.25:
             return PROGRESS
         if call.is_question and any(call.likeness(old) is Likeness.REWORDED for old in earlier):
             return Verdict(Sign.STALE, firm=0.7)
         if call.is_question and earlier and earlier[-1].was_stale and novelty < 0.1:
             return NEUTRAL
-        # An answer much like the last few is a form filled in for another item.
-        if novelty > 0.15 or any(call.resembles(old) for old in earlier):
+        # An edit may be answered with lines already read, and an answer much like the last few is a form filled in.
+        may_write = any(argument.is_text for argument in call.arguments.values())
+        if novelty > 0.15 or may_write or any(call.resembles(old) for old in earlier):
             return PROGRESS
         return Verdict(Sign.STALE, firm=0.4)
 
@@ -154,5 +158,7 @@ def _read_arguments(arguments: dict[str, object]) -> dict[str, Argument]:
         words = text.words(whole) if len(whole) < 400 and not text.is_partial(whole) else []
         is_phrase = 0 < len(words) <= TERMS and (whole.isalpha() or "," in whole or text.is_phrase(whole))
         is_prose = is_phrase and isinstance(arguments[name], str) and not _CODE.search(whole)
-        read[name[:40]] = Argument(text.fingerprint(whole), text.terms(words) if is_phrase else [], is_prose)
+        read[name[:40]] = Argument(
+            text.fingerprint(whole), text.terms(words) if is_phrase else [], is_prose, text.is_phrase(whole)
+        )
     return read

@@ -17,7 +17,7 @@ from monitor.detection.verdicts import Sign
 from monitor.detection.wording import explain
 from monitor.events import STEP_KINDS, Event
 
-VERSION = b"\x04"  # Raise it whenever the shape or the meaning of the state changes.
+VERSION = b"\x06"  # Raise it whenever the shape or the meaning of the state changes.
 TRAIL = 40
 DISMISSED = 32
 _DEFAULTS = Settings()

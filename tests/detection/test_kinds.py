@@ -12,6 +12,7 @@ QUERIES = [
     "details of policy about refund",
 ]
 PASSAGE = "Goods may be brought back within thirty days if they are unused and the receipt is shown at the desk."
+SECTIONS = [" ".join(f"{item}{n}" for n in range(14)) for item in ITEMS]
 TWELVE_CALLS = [call(f"step_{item}", {"job": 1}, f"{item} is fine") for item in ITEMS]
 
 
@@ -79,6 +80,12 @@ HEALTHY = {
     "hidden results that differ": each(lambda n, _: [call("job", hidden("q"), {"id": hidden(n), "ok": True})]),
     "hidden talk that differs": each(lambda n, _: [say("ab"[n % 2], hidden(n))]),
     "cut text that differs": each(lambda n, _: [say("a", f"{PASSAGE * 3}[loopwatch:cut chars=900 hash={n:016x}]")]),
+    "one order to many workers": each(lambda _, item: [say("lead", "Please review the attached draft.", item)]),
+    "a unanimous vote": each(lambda _, item: [say(item, "I approve of the plan as it stands.", "chair")]),
+    "edits shown in their context": [
+        call("read", {}, " ".join(SECTIONS)),
+        *each(lambda n, _: [call("edit", {"new": f"x = {n}"}, SECTIONS[n]), call("test", {}, error="1 failed")]),
+    ],
     "a grid of zeros": [say("a", "0, 0, 0, 0\n" * 300)],
     "backoff": [llm(error="429", ts=1_800_000_000 + 2**n) for n in range(8)],
     "fallback": [llm(error="503"), llm(model="other")] * 20,
@@ -89,9 +96,14 @@ DOUBTFUL = {
     "a batch of misses": each(lambda _, item: [call("search", {"q": f"price of {item} wood"}, [])]),
     "a batch of failures, each tried twice": each(lambda n, _: [call("get", {"id": n}, error="404")] * 2),
     "three tries": [say("worker", "I will try to save the record."), call("save", {}, error="busy")] * 3,
+    "a roll call": each(lambda _, item: [say("chair", "Are you ready to start?", item), say(item, "Yes", "chair")]),
     "one second reading": TWELVE_CALLS * 2,
     "a long wait": paced([call("job", {"id": 1}, {"status": "running"})] * 100, 30),
-    "A, B, A": [say("a", "Please send the report.", "b"), say("b", "Which?", "a"), say("a", "Please send the report.")],
+    "A, B, A": [
+        say("a", "Please send the report.", "b"),
+        say("b", "Which?", "a"),
+        say("a", "Please send the report.", "b"),
+    ],
 }
 
 
