@@ -77,7 +77,7 @@ class Server:
         if not known and (self._warned_at is None or now - self._warned_at > _QUIET_SECONDS):
             self._warned_at = now
             logger.warning(
-                "Loopwatch cannot use %s (%s). The agent runs on, but cannot be watched or halted until this is "
+                "Loopwatch cannot use %s (%s). The agent runs on, but may not be watched or halted until this is "
                 "fixed. To test the connection, run: python -m loopwatch_sdk check",
                 self.url,
                 failure,

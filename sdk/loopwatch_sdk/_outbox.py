@@ -118,7 +118,7 @@ class Outbox:
 
     def oldest(self, max_events: int, max_bytes: int) -> list[Packed]:
         """The next batch. It stays in the queue until it is settled."""
-        batch = []
+        batch: list[Packed] = []
         with self._lock:
             for packed in itertools.islice(self._packed, max_events):
                 max_bytes -= len(packed.body)
@@ -141,7 +141,7 @@ class Outbox:
         """The ends of halted runs that are queued behind event number `after`. They also keep their place."""
         with self._lock:
             proofs = [proof for proof in self._proofs if proof.number > after]
-            self._proofs.clear()
+            self._proofs = deque(proof for proof in self._proofs if proof.number <= after)
         return proofs
 
     def is_settled(self, number: int) -> bool:

@@ -12,6 +12,7 @@ from ._snapshot import Snapshot, unread
 from ._wrap import F, Scope, wrap
 
 _KEPT_ITEMS = 1000
+_MARK = "_loopwatch_tool"
 _UNWATCHED = Scope()
 _call_numbers = itertools.count(1)
 
@@ -44,7 +45,14 @@ def _watch(function: F, name: str | None, agent: str | None) -> F:
             arguments.pop(receiver, None)
         return ToolCall(run, name, arguments, agent=agent)
 
-    return wrap(function, make_scope)
+    watched = wrap(function, make_scope)
+    vars(watched)[_MARK] = True
+    return watched
+
+
+def is_watched(function: object) -> bool:
+    """Whether it records itself, so that an adapter must not. `functools.wraps` passes the mark on."""
+    return getattr(function, _MARK, False) is True
 
 
 def _positional_names(function: Callable[..., Any]) -> list[str]:
@@ -84,17 +92,15 @@ class ToolCall(Scope):
         if len(items) <= _KEPT_ITEMS:
             items.append(Snapshot().take(item, is_outcome=True) if len(items) < _KEPT_ITEMS else unread())
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._finish(error)
         if error is None:
             self._run.checkpoint()
-        return False
 
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._finish(error)
         if error is None:
             await self._run.acheckpoint()
-        return False
 
     def _begin(self) -> None:
         self._arguments = Snapshot().keep(self._arguments)  # Now, because the tool may change them.

@@ -43,7 +43,7 @@ class Trace(Scope):
             raise
         return run
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool | None:
         inner = current.get()
         lineage = inner._lineage if inner else ()
         run = next((run for run in lineage if run in self._open), self._open[-1])
@@ -175,9 +175,8 @@ class _Inside(Scope):
         self._outer = current.get()
         current.set(self._run)
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         current.set(self._outer)
-        return False
 
 
 def carry(function: F) -> F:

@@ -23,13 +23,13 @@ class Scope:
     def __enter__(self) -> object:
         return None
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        return False
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool | None:
+        return None
 
     async def __aenter__(self) -> object:
         return self.__enter__()
 
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> bool | None:
         return self.__exit__(kind, error, traceback)
 
 

@@ -1,0 +1,72 @@
+"""Installs each framework's adapter once the host has imported that framework, and never imports one itself."""
+
+import importlib
+import sys
+import threading
+from collections.abc import Sequence
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from ._log import warn_once
+
+# A framework's module, and the module of `integrations` whose `install` hooks it.
+ADAPTERS = {"autogen": "autogen_classic"}
+
+_lock = threading.RLock()
+_installed: set[str] = set()
+
+
+def instrument() -> None:
+    """Watch every supported framework, whether it is imported before or after this call. Harmless to repeat."""
+    with _lock:
+        if _FINDER not in sys.meta_path:
+            sys.meta_path.insert(0, _FINDER)
+    for name in ADAPTERS:
+        if sys.modules.get(name) is not None:
+            _install(name, sys.modules[name])
+
+
+def _install(name: str, framework: ModuleType) -> None:
+    with _lock:
+        if name in _installed:
+            return
+        _installed.add(name)
+    try:
+        importlib.import_module(f"{__package__}.integrations.{ADAPTERS[name]}").install(framework)
+    except Exception as error:
+        warn_once(name, "Loopwatch could not hook %s (%r). Its runs may go unwatched.", name, error)
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name not in ADAPTERS or name in _installed:
+            return None
+        # Only those behind this one: another tool's finder may be asking us in the same way.
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
+                if spec.loader is not None:
+                    spec.loader = _Loader(spec, spec.loader)
+                return spec
+        return None
+
+
+class _Loader(Loader):
+    def __init__(self, spec: ModuleSpec, loader: Loader) -> None:
+        self._spec = spec
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        return self._loader.create_module(spec)
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__loader__ = self._spec.loader = self._loader  # The framework finds its resources through these.
+        self._loader.exec_module(module)
+        _install(self._spec.name, module)
+
+
+_FINDER = _Finder()

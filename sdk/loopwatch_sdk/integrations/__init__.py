@@ -1,0 +1,1 @@
+"""One adapter for each agent framework. `loopwatch.instrument()` is the only public way in."""

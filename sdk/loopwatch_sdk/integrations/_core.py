@@ -1,0 +1,208 @@
+"""What every adapter shares: safe patching, and the scopes of a run, a model call and a tool call.
+
+An adapter only reads its framework's objects. It does so in a function given to `patch` or in a `read` callback,
+and a failure in either is logged once and goes no further.
+"""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from .._errors import Stop
+from .._log import warn_once
+from .._run import Run, current
+from .._tool import ToolCall
+from .._trace import Trace
+from .._wrap import Scope, wrap
+
+_UNWATCHED = Scope()
+
+_framework_run: ContextVar["FrameworkRun | None"] = ContextVar("loopwatch_framework_run", default=None)
+
+
+@contextlib.contextmanager
+def contained() -> Iterator[None]:
+    """Keep an adapter's bug from the host. The stop signal is no `Exception`, so it passes."""
+    try:
+        yield
+    except Exception:
+        warn_once("adapter", "A Loopwatch adapter failed, so some steps may go unrecorded.", exc_info=True)
+
+
+def patch(owner: Any, name: str, make_scope: Callable[..., Scope | None]) -> None:
+    """Run each call of a method in the scope, if any, that `make_scope` returns for the same arguments."""
+
+    def make_safely(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Scope:
+        scope = None
+        with contained():
+            scope = make_scope(*args, **kwargs)
+        return scope or _UNWATCHED
+
+    with contained():
+        setattr(owner, name, wrap(getattr(owner, name), make_safely))
+
+
+def check_version(framework: str, version: str, tested: str) -> None:
+    if not version.startswith(f"{tested}."):
+        warn_once(
+            framework, "Loopwatch is tested with %s %s, not %s. Some steps may go unseen.", framework, tested, version
+        )
+
+
+def prompt_hash(system_prompt: object) -> str:
+    return hashlib.sha256(str(system_prompt).encode(errors="replace")).hexdigest()[:16]
+
+
+def framework_run() -> "FrameworkRun | None":
+    """The innermost run of a framework in the current trace."""
+    inner = _framework_run.get()
+    return inner if inner and inner.run is current.get() else None
+
+
+class Resumed(Scope):
+    """Brings the place where it was made into a thread that the framework starts without a context."""
+
+    def __init__(self) -> None:
+        self._run, self._framework_run = current.get(), _framework_run.get()
+
+    def __enter__(self) -> None:
+        self._outer = current.get(), _framework_run.get()
+        current.set(self._run)
+        _framework_run.set(self._framework_run)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        current.set(self._outer[0])
+        _framework_run.set(self._outer[1])
+
+
+class Checkpoint(Scope):
+    """Stops or holds before the call. A subclass records in `before` and `after`."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._result: Any = None
+
+    def before(self) -> None:
+        """The call is about to begin."""
+
+    def after(self, result: Any, error: BaseException | None) -> None:
+        """The call is over."""
+
+    def returned(self, result: object) -> None:
+        self._result = result
+
+    def __enter__(self) -> None:
+        self.run.checkpoint()
+        with contained():
+            self.before()
+
+    async def __aenter__(self) -> None:
+        await self.run.acheckpoint()
+        with contained():
+            self.before()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with contained():
+            self.after(self._result, error)
+
+
+class FrameworkRun(Scope):
+    """A chat, graph or crew: a new trace, or part of the one around it.
+
+    `detached` means that the framework runs it in a thread or task of its own, which would die of the stop signal
+    and leave the caller waiting. There a stop leaves as an ordinary `Halted`.
+    """
+
+    run: Run
+
+    def __init__(self, framework: str, workflow: str, *, within: Run | None = None, detached: bool = False) -> None:
+        self._framework = framework
+        self._workflow = workflow
+        self._within = within
+        self._detached = detached
+        self._trace: Trace | None = None
+        self.is_top_level = framework_run() is None
+
+    def reached_cap(self, words: str) -> None:
+        """A nested run's cap is the ordinary way to bound a side conversation, and ends nothing."""
+        if self.is_top_level:
+            self.run._framework_cap = words
+
+    def __enter__(self) -> None:
+        self._outer = Resumed()
+        self._begin(self._join() or self._new_trace().__enter__())
+
+    async def __aenter__(self) -> None:
+        self._outer = Resumed()
+        self._begin(self._join() or await self._new_trace().__aenter__())
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool | None:
+        try:
+            if self._trace:
+                return self._trace.__exit__(kind, error, traceback)
+            flag = self.run._flag()
+            if flag and self._detached and self.is_top_level and isinstance(error, Stop):
+                raise flag.error() from error
+            if flag and not self._detached and (error is None or isinstance(error, Exception)):
+                raise Stop(flag.reason) from error
+            return False
+        finally:
+            self._outer.__enter__()
+
+    def _join(self) -> Run | None:
+        run = current.get() or self._within
+        if run is None or (run._has_ended and run._flag() is None):
+            return None
+        run._origin.fields.setdefault("framework", self._framework)
+        return run
+
+    def _new_trace(self) -> Trace:
+        self._trace = Trace(framework=self._framework, fallback_workflow=self._workflow)
+        return self._trace
+
+    def _begin(self, run: Run) -> None:
+        self.run = run
+        current.set(run)
+        _framework_run.set(self)
+
+
+class ModelCall(Checkpoint):
+    """`read` turns the response into an `llm` event's fields. `guide` adds an operator's text to the request."""
+
+    def __init__(
+        self,
+        run: Run,
+        fields: dict[str, Any],
+        read: Callable[[Any], dict[str, Any]],
+        guide: Callable[[str], None] | None = None,
+    ) -> None:
+        super().__init__(run)
+        self._fields = fields
+        self._read = read
+        self._guide = guide
+
+    def before(self) -> None:
+        self.run._record("wait", {"on": "llm", "agent": self._fields.get("agent")})
+        if self._guide:
+            for text in self.run.guidance():
+                self._guide(text)
+
+    def after(self, result: Any, error: BaseException | None) -> None:
+        if not isinstance(error, Stop):
+            self.run._record("llm", {**self._fields, **({"error": error} if error else self._read(result))})
+
+
+class FrameworkToolCall(ToolCall):
+    """For frameworks that return a tool's failure. `read` splits what they return into result and error."""
+
+    def __init__(
+        self, run: Run, name: object, arguments: object, read: Callable[[Any], tuple[object, object]], **call: Any
+    ) -> None:
+        super().__init__(run, name, arguments, **call)
+        self._read = read
+
+    def returned(self, result: object) -> None:
+        with contained():
+            self._result, self._error = self._read(result)
