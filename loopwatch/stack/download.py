@@ -55,7 +55,8 @@ async def _install(prefix: Path) -> None:
             print(f"{self.done}/{len(records)} {package_name}")
             return operation
 
-    await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False, reporter=Progress())
+    progress = Progress()  # type: ignore[abstract]  # Rattler's other callbacks are optional.
+    await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False, reporter=progress)
 
 
 def _main(prefix: Path) -> None:

@@ -19,6 +19,10 @@ from loopwatch.stack.supervisor import Interrupted, Supervisor
 _START_SECONDS = 120
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _CELERY = ["celery", "--quiet", "-A", "loopwatch.celery"]
+_CELERY_VARIABLES = {
+    "CELERY_SKIP_CHECKS": "1",  # Django's checks would load the pages and the API, which no task uses.
+    "PYTHONWARNINGS": "ignore:You're running the worker with superuser",
+}
 # The folder that holds the packages, in a checkout or an installation. Python's children start there, so that a
 # module named `api` or `monitor` in the user's own folder cannot stand in for ours.
 _ROOT = Path(__file__).parents[2]
@@ -148,10 +152,8 @@ class Launcher:
         worker += ["--without-gossip", "--without-mingle", "--without-heartbeat"]
         # Until the worker is up, the launcher's own probes get 503.
         supervisor.start(replace(self._python("web", *web), noise=("Service Unavailable: /healthz",)), stage=1)
-        supervisor.start(
-            self._python("worker", *worker, PYTHONWARNINGS="ignore:You're running the worker with superuser"), stage=1
-        )
-        supervisor.start(self._python("scheduler", *_CELERY, "beat"), stage=1)
+        supervisor.start(self._python("worker", *worker, **_CELERY_VARIABLES), stage=1)
+        supervisor.start(self._python("scheduler", *_CELERY, "beat", **_CELERY_VARIABLES), stage=1)
         if not supervisor.wait_ready("web", lambda: self._answers("/readyz"), _START_SECONDS):
             raise StackError("The web server did not start. Its own words are above.")
         if self._demo:
