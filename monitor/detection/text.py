@@ -2,6 +2,7 @@
 
 import re
 from enum import IntEnum
+from functools import lru_cache
 from hashlib import blake2b
 from zlib import crc32
 
@@ -48,7 +49,14 @@ def words(text: str) -> list[bytes]:
 
 
 def _space_out(run: re.Match[str]) -> str:
-    return _NOT_A_LETTER.sub(" ", _CHARACTER_WORD.sub(r" \g<0> ", run[0].lower()))
+    return "".join(map(_spaced, run[0]))
+
+
+@lru_cache(maxsize=8192)
+def _spaced(char: str) -> str:
+    if _CHARACTER_WORD.match(char):
+        return f" {char} "
+    return " " if _NOT_A_LETTER.match(char) else char.lower()
 
 
 def is_phrase(text: str) -> bool:
