@@ -74,5 +74,6 @@ def urls() -> tuple[list[URLPattern | URLResolver], str, str]:
     patterns, app_name, namespace = api.urls
     patterns = [*patterns, re_path("", _no_such_route)]
     for pattern in patterns:
-        login_not_required(pattern.callback)  # These take a key instead.
+        if pattern.callback:
+            login_not_required(pattern.callback)  # These take a key instead.
     return patterns, app_name, namespace

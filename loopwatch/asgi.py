@@ -1,10 +1,13 @@
 """The web process: the agent routes first, then Django's pages and the live socket."""
 
 import os
+import warnings
 
 from django.core.asgi import get_asgi_application
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "loopwatch.settings")
+# Django reads each of WhiteNoise's files whole before sending it. They are small.
+warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
 django_application = get_asgi_application()
 
 # These import models, so they must wait for Django's set-up.

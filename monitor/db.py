@@ -24,4 +24,4 @@ async def connect() -> Connection:
 
 def _conninfo() -> str:
     params = connection.get_connection_params()
-    return make_conninfo(**{name: value for name, value in params.items() if isinstance(value, str | int)})
+    return make_conninfo("", **{name: value for name, value in params.items() if isinstance(value, str | int)})

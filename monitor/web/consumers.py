@@ -4,9 +4,7 @@ from typing import Any
 
 from channels.auth import AuthMiddlewareStack
 from channels.generic.websocket import AsyncJsonWebsocketConsumer
-from channels.routing import URLRouter
 from channels.security.websocket import AllowedHostsOriginValidator
-from django.urls import re_path
 
 from monitor.notices import PAGES_GROUP
 
@@ -28,4 +26,4 @@ class LiveConsumer(AsyncJsonWebsocketConsumer):
         await self.send_json({"traces": notice["traces"], "urgent": notice["urgent"]})
 
 
-socket_application = AllowedHostsOriginValidator(AuthMiddlewareStack(URLRouter([re_path("", LiveConsumer.as_asgi())])))
+socket_application = AllowedHostsOriginValidator(AuthMiddlewareStack(LiveConsumer.as_asgi()))

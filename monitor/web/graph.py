@@ -74,7 +74,7 @@ def _place(node: Node, number: int, total: int, height: float, stuck: bool) -> B
 
 def _arrow(edge: Edge, source: Box, target: Box, stuck: bool) -> Arrow:
     if source is target:
-        x, reach = source.x - source.inward * NODE_WIDTH / 2, -source.inward * 40
+        x, reach = source.x - source.inward * NODE_WIDTH / 2, -source.inward * 40.0
         curve = [(x, source.y - 8), (x + reach, source.y - 26), (x + reach, source.y + 26), (x, source.y + 8)]
         along = 0.5
     elif source.inward == target.inward:

@@ -37,6 +37,8 @@ def board(request: HttpRequest) -> HttpResponse:
     )
     worst_first = ("rank", F("cost_usd").desc(nulls_last=True), "-steps", "pk")
     context = {
+        "trouble_rows": TROUBLE_ROWS,
+        "other_rows": OTHER_ROWS,
         "any_traces": Trace.objects.exists(),
         "running": sum(by_rank.values()),
         "looping": by_rank.get(_LOOPING, 0),
