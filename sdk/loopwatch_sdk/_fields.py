@@ -33,11 +33,13 @@ def make_event(kind: str, fields: dict[str, Any]) -> tuple[dict[str, Any], int]:
         elif name == "final":
             event[name] = True
         else:
-            event[name] = value if type(value) is str and len(value) <= NAME_CHARS else read_name(value)
+            event[name] = read_name(value)
     return event, snapshot.size
 
 
 def read_name(value: object) -> str:
+    if type(value) is str and len(value) <= NAME_CHARS:
+        return value
     copy = Snapshot().take(value)
     if isinstance(copy, dict):  # Such as the agent itself, in place of its name.
         copy = copy.get("name") or type(value).__name__

@@ -10,6 +10,7 @@ from ._log import logger, warn_once
 from ._snapshot import Private
 
 _WINDOW_STEPS = 32
+_PRINTED_BELOW = 2_000
 _SAMPLED_FROM = 200_000
 _IDENTITY = ("kind", "agent", "to", "tool", "content", "args", "result", "error")
 
@@ -48,13 +49,13 @@ class Guards:
         self._has_warned = False
         self._agreed: set[str | None] = set()
 
-    def count_step(self, event: dict[str, Any]) -> Flag | None:
+    def count_step(self, event: dict[str, Any], size: int) -> Flag | None:
         self.steps += 1
         if self.limits.consensus and event.get("final"):
             self._agreed.add(event.get("agent"))
             if len(self._agreed) >= self.limits.consensus:
                 return Flag("completed", "consensus", self._trace_id)
-        return self._count_repeats(event) or self.check_steps(self.steps)
+        return self._count_repeats(event, size) or self.check_steps(self.steps)
 
     def check_steps(self, steps: int) -> Flag | None:
         return self._check("max_steps", self.limits.max_steps, "steps", steps)
@@ -66,11 +67,13 @@ class Guards:
     def check_time(self) -> Flag | None:
         return self._check("max_seconds", self.limits.max_seconds, "seconds", round(time.monotonic() - self._began, 3))
 
-    def _count_repeats(self, event: dict[str, Any]) -> Flag | None:
+    def _count_repeats(self, event: dict[str, Any], size: int) -> Flag | None:
         is_exact = self.limits.max_repeats is not None
         if self._has_warned and not is_exact:
             return None
-        identity = hash(tuple([_identify(event.get(name), is_exact) for name in _IDENTITY]))
+        parts = list(map(event.get, _IDENTITY))
+        # For the warning alone the quickest way will do, though it tells reordered keys apart.
+        identity = hash(repr(parts) if size < _PRINTED_BELOW and not is_exact else _identify(parts, is_exact))
         self._recent.append(identity)
         repeats = self._recent.count(identity)
         if repeats > 1 and not self._has_warned:

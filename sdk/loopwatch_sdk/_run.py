@@ -153,8 +153,17 @@ class Run:
         """Queue an event and count it against the guards. Never raises and never holds."""
         try:
             event, size = make_event(kind, fields)
+        except Exception:
+            warn_once("record", "Loopwatch could not record an event.", exc_info=True)
+        else:
+            self._queue(event, size)
+
+    def _queue(self, event: dict[str, Any], size: int) -> None:
+        """`_record` for an event that already holds only names and snapshots."""
+        try:
+            kind = event["kind"]
             if kind in _STEP_KINDS:
-                self._trip(self._guards.count_step(event))
+                self._trip(self._guards.count_step(event, size))
             elif kind == "llm":
                 for run in self._lineage:
                     run._trip(run._guards.count_tokens(event.get("input_tokens", 0) + event.get("output_tokens", 0)))

@@ -18,7 +18,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
 MAX_NODES = 20_000
 MAX_DEPTH = 24
@@ -40,13 +40,6 @@ class Private:
     state: object
 
 
-class Kept(NamedTuple):
-    """A copy taken ahead of its event."""
-
-    copy: object
-    size: int
-
-
 class Snapshot:
     """Copies one event's values and estimates the memory that they hold."""
 
@@ -60,18 +53,15 @@ class Snapshot:
         if type(value) is str:
             self.size += len(value)
             return value
-        if type(value) is Kept:
-            self.size += value.size
-            return value.copy
         self._nodes = self._objects = 0
         self._path: set[int] = set()
         self._is_outcome = is_outcome
-        copy = self._copy(value)
+        try:
+            copy = self._copy(value)
+        except RecursionError:  # The host was already at the edge of its stack.
+            copy = None
         self.size += self._nodes * NODE_BYTES
         return copy
-
-    def keep(self, value: object) -> Kept:
-        return Kept(self.take(value), self.size)
 
     def _copy(self, value: Any) -> object:
         self._nodes += 1
@@ -107,8 +97,13 @@ class Snapshot:
                 copy["…"] = unread()
                 break
             name = key if type(key) is str else str(self._copy(key))
-            self.size += len(name)
-            copy[name] = self._copy(item)
+            if type(item) is str:  # The commonest case, spared a call.
+                self._nodes += 1
+                self.size += len(name) + len(item)
+                copy[name] = item
+            else:
+                self.size += len(name)
+                copy[name] = self._copy(item)
         return copy
 
     def _sequence(self, items: Iterable[object]) -> list[object]:

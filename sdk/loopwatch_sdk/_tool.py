@@ -3,10 +3,12 @@
 import inspect
 import itertools
 import os
+import time
 from collections.abc import Callable
 from typing import Any, overload
 
 from ._errors import Stop
+from ._fields import read_name
 from ._run import Run, current
 from ._snapshot import Snapshot, unread
 from ._wrap import F, Scope, wrap
@@ -15,6 +17,18 @@ _KEPT_ITEMS = 1000
 _MARK = "_loopwatch_tool"
 _UNWATCHED = Scope()
 _call_numbers = itertools.count(1)
+_call_prefix = ""
+
+
+def _renew_call_prefix() -> None:
+    """Several processes may add to one trace, and a wait is matched to its call by id."""
+    global _call_prefix
+    _call_prefix = f"{os.urandom(4).hex()}-"
+
+
+_renew_call_prefix()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_call_prefix)
 
 
 @overload
@@ -69,7 +83,10 @@ class ToolCall(Scope):
     ) -> None:
         self._run = run
         self._arguments = arguments
-        self._call = {"tool": name, "agent": agent, "call_id": f"{os.getpid():x}-{next(_call_numbers):x}"}
+        self._call = {"tool": read_name(name), "call_id": f"{_call_prefix}{next(_call_numbers)}"}
+        if agent is not None:
+            self._call["agent"] = read_name(agent)
+        self._snapshot = Snapshot()
         self._batch = batch
         self._result: Any = None
         self._error: object = None
@@ -103,13 +120,17 @@ class ToolCall(Scope):
             await self._run.acheckpoint()
 
     def _begin(self) -> None:
-        self._arguments = Snapshot().keep(self._arguments)  # Now, because the tool may change them.
-        self._run._record("wait", {"on": "tool", **self._call})
+        self._arguments = self._snapshot.take(self._arguments)  # Now, because the tool may change them.
+        self._run._queue({"kind": "wait", "ts": time.time(), "on": "tool", **self._call}, 0)
 
     def _finish(self, error: BaseException | None) -> None:
-        if isinstance(error, Stop):
-            self._error = "Stopped before it finished"
-        elif error is not None and not isinstance(error, GeneratorExit):
-            self._error = error
-        outcome = {"args": self._arguments, "result": self._result, "error": self._error, "batch": self._batch}
-        self._run._record("tool", {**self._call, **outcome})
+        if error is not None and not isinstance(error, GeneratorExit):
+            self._error = "Stopped before it finished" if isinstance(error, Stop) else error
+        event = {"kind": "tool", "ts": time.time(), "args": self._arguments, **self._call}
+        if self._result is not None:
+            event["result"] = self._snapshot.take(self._result, is_outcome=True)
+        if self._error is not None:
+            event["error"] = self._snapshot.take(self._error, is_outcome=True)
+        if self._batch:
+            event["batch"] = self._batch
+        self._run._queue(event, self._snapshot.size)
