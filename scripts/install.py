@@ -60,7 +60,8 @@ def install_pinned(venv: Path, pins: Path, what: str) -> None:
     # On a terminal uv draws progress bars; elsewhere it would list every package.
     quiet = [] if sys.stderr.isatty() else ["--quiet"]
     # Where Python may not write bytecode itself, every process would compile Django anew.
-    run(UV, "pip", "install", *quiet, "--compile-bytecode", "--python", python, "--requirements", pins, "--editable", SDK)
+    options = [*quiet, "--compile-bytecode"]
+    run(UV, "pip", "install", *options, "--python", python, "--requirements", pins, "--editable", SDK)
     stamp.write_text(digest)
 
 
