@@ -1,5 +1,6 @@
 """Speaks to the server, and says so once when it cannot."""
 
+import codecs
 import gzip
 import json
 import os
@@ -21,6 +22,9 @@ _QUIET_SECONDS = 600  # Between warnings about a server that comes and goes.
 _LONGEST_RETRY_AFTER = 300
 _ANSWER_FIELD = {"events": "accepted", "control": "commands"}
 _HINTS = {401: "check LOOPWATCH_KEY", 403: "an agent key is needed", 404: "check LOOPWATCH_URL"}
+
+# The first connection would import this codec. A fork during that import leaves the child's import lock held for ever.
+codecs.lookup("idna")
 
 
 class RequestFailed(Exception):

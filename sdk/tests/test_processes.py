@@ -71,3 +71,15 @@ def test_check_names_the_part_that_fails(server, python):
 
     assert done.returncode == 1
     assert "Sending: ok" in done.stdout and "Polling: FAILED (HTTP 502" in done.stdout
+
+
+def test_background_threads_import_nothing_since_a_fork_could_catch_them_at_it(server, python):
+    done = python("""
+        import sys
+        loaded = set(sys.modules)
+        with loopwatch.trace("large") as run:
+            run.message("word " * 5000)
+        print(loopwatch.flush(60), set(sys.modules) - loaded)
+    """)
+
+    assert done.stdout == "True set()\n"
