@@ -2,14 +2,13 @@
 
 import random
 import threading
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import cycle, islice
 
 import loopwatch_sdk as loopwatch
 from monitor.demo import healthy, loops
-from monitor.demo.actor import Actor
+from monitor.demo.actor import Actor, DemoStopped
 from monitor.models.trace import DEMO_ENVIRONMENT
 
 Script = Callable[[Actor], None]
@@ -19,21 +18,22 @@ LOOPS_AT_ONCE = 3
 _MODELS = ("gpt-4o", "gpt-4.1", "claude-sonnet-4-5")
 
 
-def run_for_ever(url: str, key: str) -> None:
+def run_until(stopping: threading.Event, url: str, key: str) -> None:
     loopwatch.init(url=url, key=key, environment=DEMO_ENVIRONMENT, version="1.4.0")
-    for seat in range(HEALTHY_AT_ONCE):
-        _start(healthy.WORKFLOWS, first=seat, rest=2)
-    for seat in range(LOOPS_AT_ONCE):
-        # A long rest, so that the next loop is not taken for the one just halted.
-        _start(loops.WORKFLOWS, first=seat, rest=20)
-    threading.Event().wait()
+    seats = [(healthy.WORKFLOWS, first, 2) for first in range(HEALTHY_AT_ONCE)]
+    # A long rest, so that the next loop is not taken for the one just halted.
+    seats += [(loops.WORKFLOWS, first, 20) for first in range(LOOPS_AT_ONCE)]
+    threads = [threading.Thread(target=_play_in_turn, args=(*seat, stopping)) for seat in seats]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
 
 
-def _start(workflows: Mapping[str, Script], first: int, rest: int) -> None:
-    def play_in_turn() -> None:
-        for workflow, script in islice(cycle(workflows.items()), first, None):
-            with suppress(loopwatch.Halted), loopwatch.trace(workflow, max_steps=random.randint(120, 240)) as run:
-                script(Actor(run, random.choice(_MODELS)))
-            time.sleep(rest)
-
-    threading.Thread(target=play_in_turn, daemon=True).start()
+def _play_in_turn(workflows: Mapping[str, Script], first: int, rest: int, stopping: threading.Event) -> None:
+    for workflow, script in islice(cycle(workflows.items()), first, None):
+        cap = random.randint(120, 240)
+        with suppress(loopwatch.Halted, DemoStopped), loopwatch.trace(workflow, max_steps=cap) as run:
+            script(Actor(run, random.choice(_MODELS), stopping))
+        if stopping.wait(rest):
+            return

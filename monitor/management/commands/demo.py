@@ -1,8 +1,8 @@
 import logging
 import os
 import signal
+import threading
 from argparse import ArgumentParser
-from contextlib import suppress
 from typing import Any
 
 from django.conf import settings
@@ -28,9 +28,9 @@ class Command(BaseCommand):
             return
         # These agents loop on purpose. The SDK's warnings about that would bury the server's own log.
         logging.getLogger("loopwatch_sdk").setLevel(logging.CRITICAL)
-        # Leave by the ordinary way, so that the SDK reports the end of the runs in progress.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        stopping = threading.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: stopping.set())
         Key.objects.filter(created_by=_OWNER).delete()
-        with suppress(KeyboardInterrupt):
-            key = Key.issue("Demo agents", Key.Kind.AGENT, _OWNER)
-            fleet.run_for_ever(os.environ.get("LOOPWATCH_URL", settings.PUBLIC_URL), key)
+        key = Key.issue("Demo agents", Key.Kind.AGENT, _OWNER)
+        fleet.run_until(stopping, os.environ.get("LOOPWATCH_URL", settings.PUBLIC_URL), key)
