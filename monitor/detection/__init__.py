@@ -7,6 +7,18 @@
 from monitor.detection.engine import Engine
 from monitor.detection.findings import Finding, Level
 from monitor.detection.graph import OTHERS, Edge, Graph, Node, Place, transitions
-from monitor.detection.settings import Settings
+from monitor.detection.settings import Sensitivity, Settings
 
-__all__ = ["OTHERS", "Edge", "Engine", "Finding", "Graph", "Level", "Node", "Place", "Settings", "transitions"]
+__all__ = [
+    "OTHERS",
+    "Edge",
+    "Engine",
+    "Finding",
+    "Graph",
+    "Level",
+    "Node",
+    "Place",
+    "Sensitivity",
+    "Settings",
+    "transitions",
+]

@@ -9,6 +9,7 @@ from monitor.detection import text
 from monitor.detection.findings import Finding, Level
 from monitor.detection.graph import Graph, Walk, agent_name, tool_name
 from monitor.detection.kinds import name_loop
+from monitor.detection.meaning import Embed
 from monitor.detection.memory import Phrases
 from monitor.detection.progress import Progress
 from monitor.detection.settings import Settings
@@ -40,17 +41,18 @@ _DECODER = msgspec.msgpack.Decoder(_State)
 
 
 class Engine:
-    def __init__(self, settings: Settings = _DEFAULTS) -> None:
+    def __init__(self, settings: Settings = _DEFAULTS, embed: Embed | None = None) -> None:
+        self._embed = embed
         self._settings = settings
         self._state = _State()
         self._phrases = Phrases()
 
     @classmethod
-    def load(cls, state: bytes, settings: Settings = _DEFAULTS) -> Self | None:
+    def load(cls, state: bytes, settings: Settings = _DEFAULTS, embed: Embed | None = None) -> Self | None:
         """Resume from `dump`. None means that the trace must be replayed from its start."""
         if state[:1] != VERSION:
             return None
-        engine = cls(settings)
+        engine = cls(settings, embed)
         try:
             engine._state = _DECODER.decode(state[1:])
             engine._phrases = Phrases(engine._state.phrases)

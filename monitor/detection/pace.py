@@ -23,7 +23,7 @@ class Pace(msgspec.Struct, array_like=True):
     def tick(self, event: Event, position: int, settings: Settings) -> None:
         if event.ts is None:
             return
-        pauses = 0 if self.ts is None else (event.ts - self.ts) / settings.pause_seconds
+        pauses = 0 if self.ts is None else (event.ts - self.ts) / 15
         if pauses >= REST:
             self.paused_at = self.rested_at = position
         elif pauses >= 1 and (event.kind != "llm" or event.error):
