@@ -6,8 +6,8 @@ import sys
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
 
-# `up` would take a running stack's database for an external one, and the other two use no database.
-_STANDALONE = {"up", "scan", "send"}
+# `up` would take a running stack's database for an external one, and the others use no database.
+_STANDALONE = {"up", "scan", "send", "fetch_model"}
 
 
 def main() -> None:

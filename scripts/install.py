@@ -15,6 +15,8 @@ PYTHON = VENV / "bin" / "python"
 UV = VENV / "bin" / "uv"
 UV_RELEASE = "uv==0.13.15"
 SDK = ROOT / "sdk"
+SEMANTIC = ROOT / "scripts" / "requirements-semantic.txt"
+FETCH_MODEL: list[str | Path] = [PYTHON, ROOT / "manage.py", "fetch_model"]
 
 
 def run(*argv: str | Path) -> None:
@@ -67,6 +69,18 @@ def install_pinned(venv: Path, pins: Path, what: str) -> None:
 
 def install_server() -> None:
     install_pinned(VENV, ROOT / "requirements.txt", "the server and the SDK")
+    # Loopwatch runs without embeddings, and ONNX Runtime is not built for every platform.
+    failed = VENV / "semantic.failed"
+    pins = SEMANTIC.read_bytes()
+    if failed.exists() and failed.read_bytes() == pins:
+        return
+    try:
+        install_pinned(VENV, SEMANTIC, "the extra `semantic`")
+    except subprocess.CalledProcessError:
+        failed.write_bytes(pins)
+        print(f"Warning: reworded loops will go unseen without that extra. To retry, delete {failed}.", file=sys.stderr)
+        return
+    subprocess.run([*FETCH_MODEL, "--optional"], stdin=subprocess.DEVNULL)
 
 
 def install_tools() -> None:
@@ -74,6 +88,9 @@ def install_tools() -> None:
 
 
 def install_for_tests() -> None:
+    # The tests use the real model, so here it is not optional.
+    install_pinned(VENV, SEMANTIC, "the extra `semantic`")
+    run(*FETCH_MODEL, "--verbosity", "0")
     # The frameworks pin conflicting versions of their dependencies, so each has an environment of its own.
     for pins in sorted((ROOT / "tests" / "frameworks").glob("*.txt")):
         install_pinned(VENV / "frameworks" / pins.stem, pins, f"the agent frameworks in {pins.name}")

@@ -13,6 +13,7 @@ from tests.support.waiting import until
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PINS = {
     "requirements.txt": PROJECT["project"]["dependencies"],
+    "scripts/requirements-semantic.txt": PROJECT["project"]["optional-dependencies"]["semantic"],
     "scripts/requirements-dev.txt": PROJECT["dependency-groups"]["dev"],
 }
 

@@ -13,10 +13,10 @@ from loopwatch.stack.ports import free_port
 from loopwatch.stack.postgres import Postgres
 
 for _name in list(os.environ):
-    # The cache holds only downloaded programs.
-    if (
-        _name.startswith(("LOOPWATCH_", "CELERY_", "PG", "DATABASE_URL", "REDIS_URL"))
-        and _name != "LOOPWATCH_CACHE_DIR"
+    # The two folders hold only downloads.
+    if _name.startswith(("LOOPWATCH_", "CELERY_", "PG", "DATABASE_URL", "REDIS_URL")) and _name not in (
+        "LOOPWATCH_CACHE_DIR",
+        "LOOPWATCH_MODEL_DIR",
     ):
         del os.environ[_name]
 
