@@ -1,22 +1,50 @@
 """What `scan` and `send` share as commands."""
 
+import sqlite3
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from monitor.logs.reading import Log
-from monitor.logs.scanning import printable
+from monitor.logs.progress import Progress
+from monitor.logs.reading import Log, counted
+from monitor.logs.spool import Spool
 
 TROUBLE = 2  # The exit code when input cannot be read or sent.
 
 
+def printable(text: str) -> str:
+    """Control characters spelled out, so that a name in a log cannot drive the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
 class LogCommand(BaseCommand):
     requires_system_checks = []
+    progress: Progress
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument(
-            "files", nargs="+", metavar="FILE", help="events as JSON Lines; .gz, or - for standard input"
+            "files", nargs="+", metavar="FILE", help="events, a log or a replay fixture; .gz, or - for standard input"
         )
 
+    @contextmanager
+    def reading(self, paths: list[str], quiet: bool) -> Iterator[Log]:
+        self.progress = Progress(sys.stderr, quiet)
+        try:
+            with closing(Spool()) as spool:
+                log = Log(spool, self.warn, self.progress)
+                for path in paths:
+                    log.read(path)
+                yield log
+                self._explain_folding(spool)
+        except sqlite3.OperationalError as error:
+            raise self.fail(f"cannot sort the events on disk: {error}. Set TMPDIR to a folder with room.") from None
+        finally:
+            self.progress.clear()
+
     def warn(self, message: str) -> None:
+        self.progress.clear()
         self.stderr.write(printable(message))
 
     def fail(self, message: str) -> CommandError:
@@ -25,3 +53,12 @@ class LogCommand(BaseCommand):
     def require_readable(self, log: Log) -> None:
         if log.unreadable:
             raise self.fail("; ".join(log.unreadable))
+
+    def _explain_folding(self, spool: Spool) -> None:
+        if copies := spool.folded.copies:
+            self.warn(f"Counted once: {counted(copies, 'line')} showed a message that another line had logged.")
+        if cut := spool.folded.cut:
+            self.warn(
+                f"Cut off: {counted(cut, 'preview')}. Messages that differ only past the cut look equal, "
+                "so check a loop found in them, or log the whole text as `content`."
+            )

@@ -1,121 +1,124 @@
-"""Files of JSON Lines, read into traces."""
+"""Files read into a spool, with an account of all that was not an event."""
 
 import gzip
 import io
-import json
+import os
 import sys
-import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from hashlib import blake2b
-from typing import IO
+from typing import IO, cast
 
-import msgspec
+from monitor.logs.formats import Entry, Interpreter
+from monitor.logs.progress import Progress
+from monitor.logs.records import records
+from monitor.logs.spool import Spool
+from monitor.logs.window import Window
 
-from monitor import limits
-from monitor.events import Event, InvalidEvent, clean_event
-
-REPORTED_LINES = 100  # Per file. The rest are counted.
+REPORTED_FAULTS = 100  # Per file. The rest are counted.
+LISTED_LINES = 5
+_EXPECTED = "expected JSON objects or Python dicts with a `trace_id` and a `kind`, `content`, `preview` or `steps`"
 
 Warn = Callable[[str], None]
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
-    event: Event
-    file: str
-    line: int
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+@dataclass
+class _Tally:
+    events: int = 0
+    broken: int = 0
+    passed: int = 0
+    passed_items: int = 0
+    first_passed: list[int] = field(default_factory=list)
+    last_passed: int = 0
+    last_line: int = 0  # A line counts once, however many records it holds.
+
+    def pass_over(self, line: int) -> None:
+        if line != self.last_line:
+            self.passed += 1
+            self.first_passed = [*self.first_passed, line][:LISTED_LINES]
+            self.last_passed = line
+
+    def withdraw(self, line: int) -> None:
+        """The line has an event after all, behind a dict of something else."""
+        if line == self.last_passed:
+            self.passed, self.last_passed = self.passed - 1, 0
+            self.first_passed = self.first_passed[: self.passed]
 
 
 @dataclass
 class Log:
-    entries: list[Entry] = field(default_factory=list)
+    spool: Spool
+    warn: Warn
+    progress: Progress
+    broken: int = 0
     unreadable: list[str] = field(default_factory=list)  # One sentence for each file that could not be used in full.
+    _files: int = 0
 
-    def traces(self) -> dict[str, list[Entry]]:
-        """Each trace in position order. An id seen twice counts once, as it does on the server."""
-        traces: dict[str, list[Entry]] = {}
-        for entry in self.entries:
-            traces.setdefault(entry.event.trace_id, []).append(entry)
-        for trace_id, entries in traces.items():
-            if all(entry.event.ts is not None for entry in entries):
-                entries.sort(key=lambda entry: entry.event.ts or 0)
-            first: dict[str | None, Entry] = {}
-            for entry in entries:
-                first.setdefault(entry.event.id, entry)
-            traces[trace_id] = list(first.values())
-        return traces
-
-    def interleaved(self) -> Iterator[Entry]:
-        """Each trace in position order, taking turns as they did in the files."""
-        queues = {trace_id: iter(entries) for trace_id, entries in self.traces().items()}
-        for turn in self.entries:
-            if entry := next(queues[turn.event.trace_id], None):
-                yield entry
-
-
-def read_log(paths: Iterable[str], warn: Warn) -> Log:
-    """Read every file, `-` being standard input. Broken lines go to `warn` and cost nothing else."""
-    log = Log()
-    for path in paths:
-        name, before = "standard input" if path == "-" else path, len(log.entries)
+    def read(self, path: str) -> None:
+        """Add a file, `-` being standard input. A broken event goes to `warn` and costs nothing else."""
+        name = "standard input" if path == "-" else os.fsencode(path).decode(errors="replace")
+        self._files += 1
         try:
-            with _open(path) as stream:
-                for entry in _entries(stream, name, warn):
-                    log.entries.append(entry)
-        except (OSError, EOFError, zlib.error) as error:
-            log.unreadable.append(f"cannot read {name}: {getattr(error, 'strerror', None) or error}")
-        else:
-            if len(log.entries) == before:
-                log.unreadable.append(f"no events in {name}: expected UTF-8 text with one JSON event on each line")
-    return log
+            with _open(path) as (stream, share):
+                window = Window(stream)
+                is_wide = "\x00" in window.peek(8)
+                tally = self._spool(window, name, share)
+        except OSError as error:
+            self.unreadable.append(f"cannot read {name}: {error.strerror or error}")
+            return
+        self._account(name, tally)
+        if window.error:
+            self.unreadable.append(f"cannot read {name} past line {window.line}: {window.error}")
+        elif not tally.events:
+            hint = "it is binary or UTF-16; save it as UTF-8" if is_wide else _EXPECTED
+            self.unreadable.append(f"no events in {name}: {hint}")
+
+    def _spool(self, window: Window, name: str, share: Callable[[], float | None]) -> _Tally:
+        tally, interpreter = _Tally(), Interpreter(name)
+        for record in records(window):
+            before = tally.events + tally.broken
+            for entry in interpreter.read(record):
+                if isinstance(entry, Entry):
+                    self.spool.add(entry, self._files)
+                    tally.events += 1
+                else:
+                    tally.broken += 1
+                    if tally.broken <= REPORTED_FAULTS:
+                        self.warn(f"{name}, line {record.line}: {entry}")
+            if tally.events + tally.broken > before:
+                tally.withdraw(record.line)
+            elif record.in_array:
+                tally.passed_items += 1
+            else:
+                tally.pass_over(record.line)
+            tally.last_line = record.line
+            if self.progress.is_due():
+                self.progress.show("Reading", self.spool.size, share())
+        return tally
+
+    def _account(self, name: str, tally: _Tally) -> None:
+        self.broken += tally.broken
+        if tally.broken > REPORTED_FAULTS:
+            self.warn(f"{name}: {counted(tally.broken - REPORTED_FAULTS, 'more broken event')}")
+        if tally.passed:
+            lines = ", ".join(f"line {line}" for line in tally.first_passed)
+            more = ", …" if tally.passed > LISTED_LINES else ""
+            self.warn(f"{name}: passed over {counted(tally.passed, 'line')} with no event ({lines}{more})")
+        if tally.passed_items:
+            self.warn(f"{name}: passed over {counted(tally.passed_items, 'array item')} with no event")
 
 
-def _open(path: str) -> IO[str]:
-    if path == "-":
-        return io.TextIOWrapper(sys.stdin.buffer, encoding="utf-8-sig", errors="replace")
-    if path.lower().endswith(".gz"):
-        return gzip.open(path, "rt", encoding="utf-8-sig", errors="replace")
-    return open(path, encoding="utf-8-sig", errors="replace")
-
-
-def _entries(stream: IO[str], name: str, warn: Warn) -> Iterator[Entry]:
-    running: dict[str, bytes] = {}
-    broken = 0
-    for number, line in enumerate(_lines(stream), start=1):
-        if line.isspace():
-            continue
-        try:
-            event = _parse(line)
-        except InvalidEvent as error:
-            broken += 1
-            if broken <= REPORTED_LINES:
-                warn(f"{name}, line {number}: {error}")
-            continue
-        # Chained, so that the tenth copy of a step has another id than the first, and the same one on every reading.
-        chain = running.get(event.trace_id, b"") + msgspec.json.encode(event, order="sorted")
-        running[event.trace_id] = blake2b(chain, digest_size=16).digest()
-        event.id = event.id or running[event.trace_id].hex()
-        yield Entry(event, name, number)
-    if broken > REPORTED_LINES:
-        warn(f"{name}: {broken - REPORTED_LINES:,} more broken lines")
-
-
-def _lines(stream: IO[str]) -> Iterator[str]:
-    """Lines, with no more of an overlong one than it takes to refuse it."""
-    while line := stream.readline(limits.BODY_BYTES + 1):
-        yield line
-        while line and not line.endswith("\n"):
-            line = stream.readline(limits.BODY_BYTES)
-
-
-def _parse(line: str) -> Event:
-    if len(line) > limits.BODY_BYTES:
-        raise InvalidEvent(f"longer than the limit of {limits.BODY_BYTES // limits.MIB} MiB")
-    try:
-        raw = json.loads(line.lstrip("\ufeff"))  # Files joined by `cat` keep each one's byte order mark.
-    except json.JSONDecodeError as error:
-        raise InvalidEvent(f"not JSON ({error.msg}, column {error.colno})") from None
-    except (ValueError, RecursionError):
-        raise InvalidEvent("a number is too long or a value is nested too deeply") from None
-    return clean_event(raw)
+@contextmanager
+def _open(path: str) -> Iterator[tuple[IO[str], Callable[[], float | None]]]:
+    """The text, and a function that gives the share of the file read so far."""
+    with ExitStack() as stack:
+        file = cast("io.BufferedReader", sys.stdin.buffer) if path == "-" else stack.enter_context(open(path, "rb"))
+        size = os.fstat(file.fileno()).st_size if file.seekable() else 0
+        data = gzip.GzipFile(fileobj=file) if file.peek(1)[:1] == b"\x1f" else file
+        text = io.TextIOWrapper(data, encoding="utf-8-sig", errors="replace")
+        stack.callback(text.detach)  # Or it would close standard input.
+        yield text, lambda: file.tell() / size if size else None

@@ -9,7 +9,8 @@ import msgspec
 import urllib3
 
 from monitor import limits
-from monitor.logs.reading import Entry, Warn
+from monitor.logs.formats import Entry
+from monitor.logs.reading import Log
 
 BATCH_EVENTS = 500
 BATCH_BYTES = 2 * limits.MIB
@@ -47,13 +48,14 @@ class _Answer(msgspec.Struct):
 class Sender:
     url: str
     key: str
-    warn: Warn
+    log: Log
     accepted: int = 0
     duplicates: int = 0
     rejected: int = 0
 
-    def send(self, entries: Iterable[Entry], pace: float = 0) -> None:
+    def send(self, pace: float = 0) -> None:
         """With a pace, events go one at a time, that many seconds apart."""
+        spool, progress, entries = self.log.spool, self.log.progress, self.log.spool.interleaved()
         with urllib3.PoolManager(retries=_RETRY, timeout=urllib3.Timeout(connect=5, read=60)) as http:
             for number, batch in enumerate(_batches(entries, 1 if pace else BATCH_EVENTS)):
                 if number:
@@ -65,7 +67,10 @@ class Sender:
                 reasons = {rejection.index: rejection.reason for rejection in answer.rejected}
                 for index, (entry, _) in enumerate(batch):
                     if index in reasons:
-                        self.warn(f"{entry.file}, line {entry.line}: rejected: {reasons[index]}")
+                        self.log.warn(f"{entry.file}, line {entry.line}: rejected: {reasons[index]}")
+                if progress.is_due():
+                    done = self.accepted + self.duplicates + self.rejected
+                    progress.show("Sending", done, (done + spool.folded.copies) / spool.size)
 
     def _post(self, http: urllib3.PoolManager, events: list[bytes]) -> _Answer:
         try:

@@ -1,14 +1,13 @@
 import gzip
-import io
 import json
 import os
 import subprocess
 import sys
 
 import pytest
-from django.core.management import CommandError, call_command
 
 from monitor import limits
+from monitor.logs import progress, table
 from tests.detection.runs import call, llm, say
 
 LOOP = [{"trace_id": "stuck", **call("save", {"id": 1}, error="denied")}] * 5
@@ -17,23 +16,6 @@ FINE = [{"trace_id": "fine", **say("writer", text)} for text in ("Here is a draf
 
 def lines(events):
     return "".join(json.dumps(event, ensure_ascii=False) + "\n" for event in events).encode()
-
-
-@pytest.fixture
-def scan(tmp_path):
-    def run(data, *options, name="log.jsonl"):
-        (tmp_path / name).write_bytes(data)
-        out, err, code = io.StringIO(), io.StringIO(), 0
-        try:
-            call_command("scan", str(tmp_path / name), *options, stdout=out, stderr=err)
-        except SystemExit as stop:
-            code = stop.code
-        except CommandError as error:
-            code = error.returncode
-            err.write(str(error))
-        return code, out.getvalue(), err.getvalue()
-
-    return run
 
 
 def rows(out):
@@ -85,8 +67,8 @@ def test_waste_is_priced(scan):
 
 @pytest.mark.parametrize(
     "broken",
-    [b'{"trace_id": "x", "ki', b'{"kind": "tool"}', b"7", b"[" * 100_000, b"x" * (limits.BODY_BYTES + 9)],
-    ids=["cut short", "no trace", "no object", "deep", "long"],
+    [b'{"trace_id": "x", "ki', b'{"kind": "tool"}', b"{oops", b'{"a":' * 100_000, b"x" * (limits.BODY_BYTES + 9)],
+    ids=["cut short", "no trace", "no JSON", "deep", "long"],
 )
 def test_a_broken_line_is_named_and_the_rest_is_scanned(scan, broken):
     code, out, err = scan(lines(LOOP[:2]) + broken + b"\n" + lines(LOOP[2:]), "--json")
@@ -120,3 +102,47 @@ def test_standard_input_with_nothing_set_up():
     )
     assert (done.returncode, done.stderr) == (1, b"")
     assert b"looping at #3" in done.stdout
+
+
+def test_a_broken_event_never_ends_in_a_plain_no_loop(scan):
+    code, out, err = scan(lines(FINE) + lines(LOOP)[:40])
+    assert code == 2
+    assert "Incomplete: 1 broken event could hide a loop." in out
+    assert "line 3: " in err
+
+
+def test_what_precedes_the_damage_in_an_archive_is_scanned(scan):
+    code, out, err = scan(gzip.compress(lines(LOOP))[:-6], "--json", name="log.gz")
+    assert (code, rows(out)["stuck"]["events"]) == (2, 5)
+    assert "cannot read" in err
+
+
+def test_options_reach_the_detectors(scan):
+    poll = lines([{"trace_id": "t", **call("peek", {"id": 1}, result="blue whale")}] * 7)
+    assert scan(poll)[0] == 1
+    assert scan(poll, "--polling-tool", "peek", "--polling-tool", "other")[0] == 0
+    assert scan(poll, "--sensitivity", "low")[0] == 0
+
+
+@pytest.mark.parametrize(("options", "loads"), [((), 1), (("--no-semantic",), 0)])
+def test_the_embedding_stage_can_be_left_out(scan, monkeypatch, options, loads):
+    calls = []
+    monkeypatch.setattr("monitor.embedding.load", lambda: calls.append(1))
+    scan(lines(FINE), *options)
+    assert len(calls) == loads
+
+
+def test_the_table_explains_the_worst_and_counts_the_rest(scan, monkeypatch):
+    monkeypatch.setattr(table, "ROWS", 1)
+    worse = [{**LOOP[0], "trace_id": "worse"}] * 9
+    _, out, _ = scan(lines(LOOP + worse))
+    assert all(text in out for text in ("worse", "Cause: ", "Fix: ", "Not shown: 1 ", "Looping: 2."))
+    assert "stuck" not in out
+
+
+def test_a_long_scan_shows_progress_except_with_json(scan, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "LINE_SECONDS", 0)
+    scan(lines(LOOP), "--json")
+    assert capsys.readouterr().err == ""
+    scan(lines(LOOP))
+    assert {"Reading: 5 events, 100%", "Scanning: 4 events, 80%"} <= set(capsys.readouterr().err.splitlines())

@@ -1,14 +1,17 @@
 import json
 import sys
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import IO, Any, cast
 
 import msgspec
 from django.core.management.base import CommandParser
-from rich.console import Console
 
+from monitor import embedding
+from monitor.detection import Engine, Settings
 from monitor.logs.command import LogCommand
-from monitor.logs.reading import read_log
-from monitor.logs.scanning import scan, show
+from monitor.logs.reading import Log, counted
+from monitor.logs.scanning import Scanned, scan
 
 
 class Command(LogCommand):
@@ -17,16 +20,46 @@ class Command(LogCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         super().add_arguments(parser)
         parser.add_argument("--json", action="store_true", help="print one line of JSON for each trace")
+        parser.add_argument(
+            "--sensitivity", choices=["low", "normal", "high"], default="normal", help="high calls a loop sooner"
+        )
+        parser.add_argument(
+            "--polling-tool", action="append", metavar="NAME", help="a tool that is meant to repeat; may be given again"
+        )
+        parser.add_argument("--no-semantic", action="store_true", help="do not look for rewording with embeddings")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        log = read_log(options["files"], self.warn)
-        scanned = scan(log)
-        if options["json"]:
-            for trace in scanned:
-                self.stdout.write(json.dumps(msgspec.to_builtins(trace)))
-        elif scanned:
-            self.stdout.ending = ""  # Rich ends its own lines.
-            show(scanned, Console(file=cast("IO[str]", self.stdout), no_color=options["no_color"] or None))
+        with self.reading(options["files"], quiet=options["json"] or not options["verbosity"]) as log:
+            traces = scan(log, _engines(options))
+            has_loop = self._print_json(traces) if options["json"] else self._print_table(traces, log, options)
         self.require_readable(log)
-        if any(trace.has_loop for trace in scanned):
+        if has_loop:
             sys.exit(1)
+        if log.broken:
+            raise self.fail(f"{counted(log.broken, 'broken event')} could hide a loop; the rest has none")
+
+    def _print_json(self, traces: Iterable[Scanned]) -> bool:
+        has_loop = False
+        for trace in traces:
+            self.stdout.write(json.dumps(msgspec.to_builtins(trace)))
+            has_loop |= trace.has_loop
+        return has_loop
+
+    def _print_table(self, traces: Iterable[Scanned], log: Log, options: dict[str, Any]) -> bool:
+        from rich.console import Console  # Slow to import, and `--json` has no use for it.
+
+        from monitor.logs.table import Report
+
+        report = Report()
+        for trace in traces:
+            report.add(trace)
+        self.progress.clear()
+        if report.traces:
+            self.stdout.ending = ""  # Rich ends its own lines.
+            report.show(Console(file=cast("IO[str]", self.stdout), no_color=options["no_color"] or None), log)
+        return report.looping > 0
+
+
+def _engines(options: dict[str, Any]) -> Callable[[], Engine]:
+    settings = Settings(sensitivity=options["sensitivity"], polling_tools=frozenset(options["polling_tool"] or ()))
+    return partial(Engine, settings, embed=None if options["no_semantic"] else embedding.load())

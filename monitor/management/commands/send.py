@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from monitor.logs.command import LogCommand
-from monitor.logs.reading import read_log
+from monitor.logs.reading import counted
 from monitor.logs.sending import Sender, SendError
 
 LONGEST_PACE = 3600
@@ -25,16 +25,21 @@ class Command(LogCommand):
             raise self.fail("set LOOPWATCH_KEY to an agent key")
         if not 0 <= options["pace"] <= LONGEST_PACE:
             raise self.fail(f"--pace must be from 0 to {LONGEST_PACE} seconds")
-        log = read_log(options["files"], self.warn)
-        sender = Sender(url, key, self.warn)
+        with self.reading(options["files"], quiet=not options["verbosity"]) as log:
+            self._send(Sender(url, key, log), options["pace"])
+        self.require_readable(log)
+        if log.broken:
+            raise self.fail(f"{counted(log.broken, 'broken event')} could not be sent; the rest was")
+
+    def _send(self, sender: Sender, pace: float) -> None:
         try:
-            sender.send(log.interleaved(), options["pace"])
+            sender.send(pace)
         except SendError as error:
             raise self.fail(str(error)) from None
         finally:
+            self.progress.clear()
             self.stdout.write(
                 f"Accepted: {sender.accepted:,}. Already stored: {sender.duplicates:,}. Rejected: {sender.rejected:,}."
             )
-        self.require_readable(log)
         if sender.rejected:
             raise self.fail("the server rejected some events")
