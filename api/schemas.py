@@ -47,6 +47,7 @@ class Trace(Schema):
     parent_trace_id: str | None
     status: str = Field(description="`running`, `completed`, `failed`, `cap_hit`, `halted` or `abandoned`.")
     activity: str | None = Field(description="`active`, `waiting`, `paused`, `hung` or `lost`; null once ended.")
+    activity_since: datetime | None = Field(description="When that wait, pause, call or silence began.")
     halt: Halt | None
     events: int
     analysed: int

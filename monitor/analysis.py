@@ -8,19 +8,21 @@ from collections.abc import Iterator
 import msgspec
 from django.db import connection, transaction
 
-from monitor import detection, notices
-from monitor.models import Analysis, Finding, StoredEvent
+from monitor import detection, embedding, notices
+from monitor.models import Analysis, Finding, StoredEvent, Workflow
 
 logger = logging.getLogger(__name__)
 
 TRACES_PER_ROUND = 50
 EVENTS_PER_TRACE = 200  # In one round, so that a flood in one trace cannot keep the others waiting.
+EMBEDDINGS_PER_ROUND = 50  # Each takes about 10 ms, and no verdict of a round shows before all of it is done.
 
+# A trace that has had a turn goes to the back of the line, however old its backlog is.
 _CLAIM = """
-    SELECT a.trace_id, a.cursor, a.state
-    FROM (SELECT trace_id, min(id) AS oldest FROM monitor_backlog GROUP BY trace_id) waiting
+    SELECT a.trace_id, a.cursor, a.state, (SELECT workflow FROM monitor_trace WHERE id = a.trace_id) AS workflow
+    FROM (SELECT trace_id, min(since) AS since FROM monitor_backlog GROUP BY trace_id) waiting
     JOIN monitor_analysis a USING (trace_id)
-    ORDER BY waiting.oldest LIMIT %s FOR NO KEY UPDATE OF a SKIP LOCKED
+    ORDER BY greatest(waiting.since, a.advanced_at) LIMIT %s FOR NO KEY UPDATE OF a SKIP LOCKED
 """
 _EVENTS = """
     SELECT a.trace_id, e.body FROM unnest(%s::bigint[], %s::bigint[]) AS a(trace_id, cursor), LATERAL (
@@ -30,7 +32,8 @@ _EVENTS = """
 """
 _ADVANCE = """
     WITH moved AS (
-        UPDATE monitor_analysis a SET cursor = new.cursor, state = new.state, graph = new.graph
+        UPDATE monitor_analysis a
+        SET cursor = new.cursor, state = new.state, graph = new.graph, advanced_at = clock_timestamp()
         FROM unnest(%s::bigint[], %s::bigint[], %s::bytea[], %s::text[]) AS new(trace_id, cursor, state, graph)
         WHERE a.trace_id = new.trace_id RETURNING a.trace_id, a.cursor
     )
@@ -40,6 +43,23 @@ _FINDING_FIELDS = [
     *("kind", "level", "index", "onset", "recovered_at", "evidence", "summary", "cause", "fix"),
     *("cycle", "repeats", "error_class", "wasted_tokens", "wasted_usd"),
 ]
+
+
+class _Turn:
+    """One trace's share of a round's embeddings."""
+
+    def __init__(self, share: int) -> None:
+        self._left = share
+        self._model = embedding.load()
+        self.embed = self._embed if self._model else None
+
+    @property
+    def is_over(self) -> bool:
+        return self._left <= 0
+
+    def _embed(self, text: str) -> bytes | None:
+        self._left -= 1
+        return self._model(text) if self._model else None
 
 
 def analyse(seconds: float) -> bool:
@@ -61,7 +81,11 @@ def _analyse_round() -> bool:
         bodies = defaultdict(list)
         for pk, body in db.fetchall():
             bodies[pk].append(body)
-        found = [finding for analysis in claimed for finding in _advance(analysis, bodies[analysis.pk])]
+        workflows = Workflow.by_name({analysis.workflow for analysis in claimed})
+        found: list[Finding] = []
+        for analysis in claimed:
+            turn = _Turn(max(EMBEDDINGS_PER_ROUND // len(claimed), 1))
+            found += _advance(analysis, bodies[analysis.pk], _settings(workflows[analysis.workflow]), turn)
         new_verdicts = _store(found)
         db.execute(_ADVANCE, [pks, *([getattr(a, name) for a in claimed] for name in ("cursor", "state", "graph"))])
     notices.tell_pages(pks)
@@ -69,11 +93,18 @@ def _analyse_round() -> bool:
     return True
 
 
-def _advance(analysis: Analysis, bodies: list[str]) -> Iterator[Finding]:
-    settings = detection.Settings()
-    engine = detection.Engine.load(bytes(analysis.state), settings) or _rebuild(analysis, settings)
+def _settings(workflow: Workflow) -> detection.Settings:
+    chosen = {"sensitivity": workflow.sensitivity, "polling_tools": workflow.polling_tools}
+    return msgspec.convert(chosen, detection.Settings)
+
+
+def _advance(analysis: Analysis, bodies: list[str], settings: detection.Settings, turn: _Turn) -> Iterator[Finding]:
+    engine = detection.Engine.load(bytes(analysis.state), settings, embed=turn.embed)
+    engine = engine or _rebuild(analysis, detection.Engine(settings, embed=turn.embed))
     for body in bodies:
         engine.feed(StoredEvent.decode(body))
+        if turn.is_over:
+            break
     for finding in engine.take_findings():
         fields = msgspec.to_builtins(finding)
         yield Finding(trace_id=analysis.pk, key=finding.key, **{name: fields[name] for name in _FINDING_FIELDS})
@@ -82,17 +113,16 @@ def _advance(analysis: Analysis, bodies: list[str]) -> Iterator[Finding]:
     analysis.graph = msgspec.json.encode(engine.graph()).decode()
 
 
-def _rebuild(analysis: Analysis, settings: detection.Settings) -> detection.Engine:
+def _rebuild(analysis: Analysis, engine: detection.Engine) -> detection.Engine:
     """Bring a new engine up to the cursor. What it finds on the way is stored already, and is left as it is."""
-    engine = detection.Engine(settings)
     if analysis.cursor:
         past = StoredEvent.objects.filter(trace_id=analysis.pk, position__lt=analysis.cursor).order_by("position")
         for body in past.values_list("body", flat=True).iterator():
             engine.feed(StoredEvent.decode(body))
         held = [finding.key for finding in engine.take_findings() if finding.recovered_at is None]
         # An engine of another version may not hold what the old one did. Nothing would ever close such a
-        # finding, and it would stay "safe to halt" for good.
-        stale = Finding.objects.filter(trace_id=analysis.pk, recovered_at=None).exclude(key__in=held)
+        # finding, and it would stay "safe to halt" for good. Those with negative keys are not the engine's.
+        stale = Finding.objects.filter(trace_id=analysis.pk, key__gte=0, recovered_at=None).exclude(key__in=held)
         stale.update(recovered_at=analysis.cursor)
     return engine
 

@@ -2,19 +2,22 @@
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import psycopg
 from psycopg.rows import DictRow
 
-from monitor import control, db, notices
+from monitor import control, db, listening, notices
 from monitor.clients import ClientInfo
 
 logger = logging.getLogger(__name__)
 
 RECHECK_SECONDS = 1.0  # Covers a lost NOTIFY, and a halted trace that a client first sends mid-poll.
+HEARTBEAT_SECONDS = 5.0  # How often a held poll counts as a heartbeat again.
 
 _COMMANDS = """
     SELECT c.id, t.trace_id, c.action, c.text, pause.id AS lifts,
@@ -38,10 +41,6 @@ _CONFIRM_DELIVERED = """
     )
     RETURNING trace_id
 """
-_HEARTBEAT = """
-    INSERT INTO monitor_client (id, host, pid, polled_at) VALUES (%s, %s, %s, now())
-    ON CONFLICT (id) DO UPDATE SET polled_at = now()
-"""
 
 
 @dataclass(eq=False)
@@ -51,6 +50,7 @@ class Poll:
     client: ClientInfo | None
     due: list[DictRow] = field(default_factory=list)
     answered: asyncio.Event = field(default_factory=asyncio.Event)
+    heard_at: float = field(default_factory=time.monotonic)
 
     def is_due(self, command: DictRow) -> bool:
         return command["id"] not in self.seen and (command["action"] != "resume" or command["lifts"] in self.seen)
@@ -81,7 +81,27 @@ class Dispatcher:
             self._waiting.discard(poll)
 
     async def listen(self) -> None:
-        """Look for commands on each NOTIFY and every `RECHECK_SECONDS`, until cancelled."""
+        """Serve the waiting polls until cancelled."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._watch_commands())
+            tasks.create_task(self._keep_hearing())
+
+    async def _keep_hearing(self) -> None:
+        """Note that agents can be heard, and that those whose polls are held are alive."""
+        while True:
+            now = time.monotonic()
+            held = [poll for poll in self._waiting if now - poll.heard_at >= HEARTBEAT_SECONDS]
+            # Through the polls' own pool: while that has no connection to give, no poll is heard either.
+            with suppress(psycopg.Error):  # The gap that this leaves is the record of the outage.
+                async with self._pool.connection() as connection:
+                    await listening.hear(connection, [(poll.client, poll.traces) for poll in held])
+                    await listening.tick(connection)
+                for poll in held:
+                    poll.heard_at = now
+            await asyncio.sleep(RECHECK_SECONDS)
+
+    async def _watch_commands(self) -> None:
+        """Look for commands on each NOTIFY and every `RECHECK_SECONDS`."""
         while True:
             try:
                 async with await db.connect() as connection:
@@ -96,8 +116,7 @@ class Dispatcher:
 
 
 async def _acknowledge(connection: db.Connection, poll: Poll) -> None:
-    if poll.client:
-        await connection.execute(_HEARTBEAT, poll.client)
+    await listening.hear(connection, [(poll.client, poll.traces)])
     if poll.seen and (rows := await (await connection.execute(_CONFIRM_DELIVERED, [list(poll.seen)])).fetchall()):
         notices.tell_pages([row["trace_id"] for row in rows], urgent=True)
 

@@ -1,22 +1,54 @@
 """Whether the parts of Loopwatch answer."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import redis
 from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import connection
+from django.db.models import Min
 from django.db.models.functions import Now
+from django.utils import timezone
 
-from monitor.models import Pulse
+from monitor import embedding
+from monitor.models import Backlog, Pulse
 
 WORKER_SILENCE = timedelta(seconds=7)  # The sweep runs every two.
+EMBEDDING_REPORT_GAP = timedelta(minutes=1)  # Finding out reads the whole model.
+_STARTED_AT = timezone.now()
+
+# Times of arrival have no index, so this asks the running traces, the latest end and the newest traces.
+_NEWEST_EVENT = """
+    SELECT greatest(
+        (SELECT max(last_event_at) FROM monitor_trace WHERE status = 'running'),
+        (SELECT max(ended_at) FROM monitor_trace WHERE ended_at IS NOT NULL),
+        (SELECT max(last_event_at) FROM (SELECT last_event_at FROM monitor_trace ORDER BY id DESC LIMIT 1000) newest)
+    )
+"""
 
 
 def record_worker_pulse() -> None:
+    _record("worker")
+    if not Pulse.objects.filter(part="embedding", at__gt=max(_STARTED_AT, timezone.now() - EMBEDDING_REPORT_GAP)):
+        _record("embedding", embedding.status())
+
+
+def _record(part: str, note: str = "") -> None:
     Pulse.objects.bulk_create(
-        [Pulse(part="worker", at=Now())], update_conflicts=True, unique_fields=["part"], update_fields=["at"]
+        [Pulse(part, Now(), note)], update_conflicts=True, unique_fields=["part"], update_fields=["at", "note"]
     )
+
+
+def oldest_unanalysed() -> datetime | None:
+    """When the oldest event that still waits for analysis arrived."""
+    since: datetime | None = Backlog.objects.aggregate(since=Min("since"))["since"]
+    return since
+
+
+def newest_event() -> datetime | None:
+    with connection.cursor() as cursor:
+        cursor.execute(_NEWEST_EVENT)
+        return next((at for (at,) in cursor), None)
 
 
 def failing_parts() -> list[str]:

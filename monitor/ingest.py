@@ -50,6 +50,11 @@ _WRITE = f"""
     UPDATE monitor_trace t SET {", ".join(f"{name} = moved.{name}" for name in _COLUMNS)}
     FROM moved WHERE t.id = moved.id AND t.id = ANY(%(moved)b::bigint[])
 """
+_RECOVER = """
+    UPDATE monitor_finding f SET recovered_at = over.position
+    FROM unnest(%b::bigint[], %b::bigint[], %b::bigint[]) AS over(trace_id, key, position)
+    WHERE f.trace_id = over.trace_id AND f.key = over.key
+"""
 
 
 class _Row(NamedTuple):
@@ -57,6 +62,7 @@ class _Row(NamedTuple):
     position: int
     id_hash: UUID | None
     event: Event
+    recovers: list[int]  # The keys of the findings about the waits that it ends.
 
 
 async def store(db: Connection, events: Sequence[Event], client: ClientInfo | None = None) -> int:
@@ -79,12 +85,14 @@ async def store(db: Connection, events: Sequence[Event], client: ClientInfo | No
         if client:
             await _note_sender(db, client, moved)
         await _write(db, rows, moved, now)
+        if recovered := [(row.trace, key, row.position) for row in rows for key in row.recovers]:
+            await db.execute(_RECOVER, [list(column) for column in zip(*recovered, strict=True)])
         if adopted := [r["id"] for r in found if r["parent_trace_id"] != totals[r["trace_id"]].parent_trace_id]:
             await control.inherit_halts(db, adopted)
         if stopped := [row.trace for row in rows if row.event.kind == "end" and row.event.status == "halted"]:
             await control.confirm_stopped(db, stopped)
     notices.wake_workers()
-    notices.tell_pages([trace.id for trace in moved], urgent=bool(stopped))
+    notices.tell_pages([trace.id for trace in moved], urgent=bool(stopped or recovered))
     return len(rows)
 
 
@@ -107,8 +115,9 @@ def _place(
             if (trace.id, id_hash) in stored:
                 continue
             stored.add((trace.id, id_hash))
-        rows.append(_Row(trace.id, trace.events, id_hash, event))
-        trace.add(event, now)
+        position = trace.events
+        over = trace.add(event, now)
+        rows.append(_Row(trace.id, position, id_hash, event, [wait.finding_key for wait in over]))
     return rows
 
 

@@ -2,7 +2,7 @@
 
 from celery import shared_task
 
-from monitor import analysis, health, notices
+from monitor import analysis, health, liveness, notices
 
 _SLICE_SECONDS = 1.0  # Then the task queues itself anew, so that other tasks get a turn.
 
@@ -10,12 +10,19 @@ _SLICE_SECONDS = 1.0  # Then the task queues itself anew, so that other tasks ge
 @shared_task(name="loopwatch.analyse")
 def analyse() -> None:
     if analysis.analyse(_SLICE_SECONDS):
-        health.record_worker_pulse()  # The sweep may be stuck in the queue behind this work.
         notices.wake_workers()
+        _keep_time()  # The sweep may be stuck in the queue behind this work.
 
 
 @shared_task(name="loopwatch.sweep")
 def sweep() -> None:
-    """Catch what a lost notice missed."""
+    """Catch what a lost notice missed, and what only the clock can tell."""
+    try:
+        _keep_time()
+    finally:
+        analyse()
+
+
+def _keep_time() -> None:
     health.record_worker_pulse()
-    analyse()
+    liveness.check()

@@ -6,20 +6,13 @@ from typing import Any
 import msgspec
 
 from monitor.events import STEP_KINDS, Event, cut
+from monitor.models.trace import Wait
 from monitor.pricing import is_unpriced
 
 _DESCRIPTION = ("workflow", "version", "environment", "session_id", "parent_trace_id", "framework")
 _MAX_WAITS = 100
 _MAX_CLIENTS = 16
 _ERROR_CHARS = 2000
-
-
-class Wait(msgspec.Struct):
-    on: str
-    tool: str | None
-    call_id: str | None
-    agent: str | None
-    since: datetime
 
 
 class Totals(msgspec.Struct):
@@ -40,6 +33,7 @@ class Totals(msgspec.Struct):
     waits: list[Wait]
     last_event_at: datetime
     ended_at: datetime | None
+    lost_since: datetime | None
     events: int
     steps: int
     tool_calls: int
@@ -50,7 +44,9 @@ class Totals(msgspec.Struct):
     unpriced_calls: int
     dropped_events: int
 
-    def add(self, event: Event, now: datetime) -> None:
+    def add(self, event: Event, now: datetime) -> list[Wait]:
+        """Returns the overdue waits that this event shows to be over."""
+        overdue = [wait for wait in self.waits if wait.overdue]
         self.events += 1
         self.last_event_at = now
         self.steps += event.kind in STEP_KINDS
@@ -61,6 +57,9 @@ class Totals(msgspec.Struct):
             self._add_call(event)
         if self.ended_at is None:
             self._move_on(event, now)
+        if self.status not in ("running", "completed"):  # A run that is cut short has not recovered.
+            return []
+        return [wait for wait in overdue if wait not in self.waits]
 
     def sent_by(self, client_id: str) -> None:
         if client_id not in self.client_ids:
@@ -85,22 +84,32 @@ class Totals(msgspec.Struct):
             self.cost_usd = (self.cost_usd or 0) + event.cost_usd
 
     def _move_on(self, event: Event, now: datetime) -> None:
+        if event.kind == "start" and (self.lost_since or self.status == "abandoned"):
+            self.waits = []  # A new process takes the trace up, and the calls of the old one will never return.
         self.status = "running"  # An abandoned trace reopens.
+        self.lost_since = None
         if event.kind == "end":
             self.status = event.status or ("failed" if event.error else "completed")
             self.error = cut(event.error or "", _ERROR_CHARS)
             self.ended_at = now
             self.waits = []
         elif event.kind == "wait":
-            wait = Wait(event.on or "tool", event.tool, event.call_id, event.agent, now)
-            others = [w for w in self.waits if w.on != "human" or (wait.on != "human" and w.agent != wait.agent)]
-            self.waits = [*others, wait][-_MAX_WAITS:]
+            self._open_wait(Wait(event.on or "tool", event.tool, event.call_id, event.agent, now, self.events - 1))
         elif self.waits:
-            self._close_waits(event)
+            returned = next((wait for wait in self.waits if _answers(event, wait)), None)
+            self._close_waits([wait for wait in self.waits if wait is returned or _moved_past(event, wait)])
 
-    def _close_waits(self, event: Event) -> None:
-        returned = next((wait for wait in self.waits if _answers(event, wait)), None)
-        self.waits = [wait for wait in self.waits if wait is not returned and not _moved_past(event, wait)]
+    def _open_wait(self, wait: Wait) -> None:
+        self._close_waits([w for w in self.waits if w.on == "human" and (wait.on == "human" or w.agent == wait.agent)])
+        self.waits.append(wait)
+        if len(self.waits) > _MAX_WAITS:  # Forgetting an overdue one would show its finding as recovered.
+            self.waits.remove(next(w for w in self.waits if not w.overdue))
+
+    def _close_waits(self, over: list[Wait]) -> None:
+        self.waits = [wait for wait in self.waits if wait not in over]
+        for wait in self.waits:
+            if any(wait.may_have_asked(question) for question in over):
+                wait.answered_at = self.last_event_at
 
 
 def _answers(event: Event, wait: Wait) -> bool:

@@ -4,7 +4,22 @@ from monitor.models.command import Command
 from monitor.models.event import StoredEvent
 from monitor.models.finding import Finding
 from monitor.models.key import Key
+from monitor.models.liveness import Heartbeat, Listening
 from monitor.models.pulse import Pulse
 from monitor.models.trace import Trace
+from monitor.models.workflow import Workflow
 
-__all__ = ["Analysis", "Backlog", "Client", "Command", "Finding", "Key", "Pulse", "StoredEvent", "Trace"]
+__all__ = [
+    "Analysis",
+    "Backlog",
+    "Client",
+    "Command",
+    "Finding",
+    "Heartbeat",
+    "Key",
+    "Listening",
+    "Pulse",
+    "StoredEvent",
+    "Trace",
+    "Workflow",
+]

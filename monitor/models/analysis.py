@@ -8,6 +8,9 @@ class Analysis(models.Model):
     cursor = models.BigIntegerField(db_default=0)  # The next position to analyse.
     state = models.BinaryField(db_default=b"")  # A cache of the engine at the cursor. Safe to empty.
     graph = models.TextField(db_default="")  # The transition graph at the cursor, as JSON.
+    advanced_at = models.DateTimeField(null=True)  # When it last had a turn.
+
+    workflow: str  # The trace's, on a row that a worker has claimed.
 
 
 class Backlog(models.Model):

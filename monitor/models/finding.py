@@ -7,7 +7,7 @@ class Finding(models.Model):
     """A detector's conclusion about a trace. One loop is one row, brought up to date as the loop goes on."""
 
     trace = models.ForeignKey("Trace", models.CASCADE, related_name="findings", db_index=False)
-    key = models.BigIntegerField()  # The engine's name for it within the trace.
+    key = models.BigIntegerField()  # Its name within the trace: the engine's, or negative for an overdue wait.
     kind = models.TextField()
     level = models.TextField()
     index = models.BigIntegerField()
@@ -31,3 +31,7 @@ class Finding(models.Model):
     @property
     def holds(self) -> bool:
         return self.recovered_at is None
+
+    @property
+    def is_about_wait(self) -> bool:
+        return self.key < 0

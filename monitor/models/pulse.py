@@ -6,3 +6,4 @@ class Pulse(models.Model):
 
     part = models.TextField(primary_key=True)
     at = models.DateTimeField()
+    note = models.TextField(db_default="")  # What it had to say.

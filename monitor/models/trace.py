@@ -1,5 +1,7 @@
+from datetime import datetime
 from urllib.parse import quote
 
+import msgspec
 from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.indexes import GinIndex
 from django.db import models
@@ -13,6 +15,32 @@ DEMO_ENVIRONMENT = "demo"
 OPEN_STATUSES = ("running", "abandoned")
 
 
+class Wait(msgspec.Struct):
+    """A call or a question that has not returned."""
+
+    on: str
+    tool: str | None
+    call_id: str | None
+    agent: str | None
+    since: datetime
+    position: int = 0
+    answered_at: datetime | None = None  # When a person last answered a question asked during this call.
+    overdue: bool = False  # It has passed its limit, and has a finding.
+
+    @property
+    def finding_key(self) -> int:
+        return -1 - self.position
+
+    @property
+    def subject(self) -> str:
+        return {"human": "a person", "llm": "the model"}.get(self.on) or self.tool or "a tool"
+
+    def may_have_asked(self, other: "Wait") -> bool:
+        """Whether `other` is a question to a person that this call may be waiting on."""
+        same_agent = None in (self.agent, other.agent) or self.agent == other.agent
+        return self.on == "tool" and other.on == "human" and other.position > self.position and same_agent
+
+
 class TraceQuerySet(models.QuerySet["Trace"]):
     def detailed(self) -> "TraceQuerySet":
         """With all that a row or an API answer shows, in a fixed number of queries."""
@@ -24,7 +52,7 @@ class TraceQuerySet(models.QuerySet["Trace"]):
 
 
 class Trace(models.Model):
-    """One run of a workflow, with its running totals. Rows are made and moved by `monitor.ingest`.
+    """One run of a workflow, with its running totals. `monitor.ingest` and `monitor.liveness` move it.
 
     No column that changes with every batch is indexed, so that Postgres can update the row in place.
     """
@@ -46,6 +74,7 @@ class Trace(models.Model):
     first_event_at = models.DateTimeField(db_default=Now())  # These three are times of arrival.
     last_event_at = models.DateTimeField(db_default=Now())
     ended_at = models.DateTimeField(null=True)
+    lost_since = models.DateTimeField(null=True)  # Its last sign of life, once its heartbeats have stopped.
 
     events = models.BigIntegerField(db_default=0)  # Also the next position.
     steps = models.BigIntegerField(db_default=0)
@@ -98,17 +127,38 @@ class Trace(models.Model):
         return None if self.halt else self._in_force(Command.Action.PAUSE)
 
     @property
+    def open_waits(self) -> list[Wait]:
+        return msgspec.convert(self.waits, list[Wait])
+
+    @property
+    def stuck_on(self) -> Wait | None:
+        """The oldest call that hangs, or else the oldest question to a person."""
+        waits = [wait for wait in self.open_waits if wait.overdue or wait.on == "human"]
+        return min(waits, key=lambda wait: wait.on == "human", default=None)
+
+    @property
     def activity(self) -> str | None:
-        if self.status != "running":
-            return None
-        if self.pause and self.pause.delivered_at:
-            return "paused"
-        return "waiting" if any(wait["on"] == "human" for wait in self.waits) else "active"
+        return self._activity()[0]
+
+    @property
+    def activity_since(self) -> datetime | None:
+        return self._activity()[1]
 
     @property
     def verdict(self) -> Finding | None:
         """The finding that matters most: one that still holds, then the more certain, then the later."""
         return max(self.findings.all(), key=lambda f: (f.holds, f.level == "looping", f.index), default=None)
+
+    def _activity(self) -> tuple[str | None, datetime | None]:
+        if self.status != "running":
+            return None, None
+        if self.lost_since:
+            return "lost", self.lost_since
+        if self.pause and self.pause.delivered_at:
+            return "paused", self.pause.delivered_at
+        if wait := self.stuck_on:
+            return "waiting" if wait.on == "human" else "hung", wait.since
+        return "active", None
 
     def _in_force(self, action: str) -> Command | None:
         return next((c for c in self.commands.all() if c.action == action and c.lifted_by_id is None), None)

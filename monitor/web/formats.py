@@ -7,6 +7,7 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
+from monitor import durations
 from monitor.events import MARKER, as_text
 from monitor.web.state import state_of
 
@@ -87,4 +88,16 @@ def labelled(agent_text: str) -> SafeString:
     return format_html_join("", "{}{}", [*pieces, (agent_text[start:], "")])
 
 
+@register.filter
+def quoted_code(sentence: str) -> SafeString:
+    """A sentence, escaped, with what stands in backticks set as code."""
+    pieces = sentence.split("`")
+    if len(pieces) % 2 == 0:
+        pieces = [sentence]
+    return format_html_join(
+        "", "{}", ([format_html("<code>{}</code>", p) if n % 2 else p] for n, p in enumerate(pieces))
+    )
+
+
+register.filter("limit", durations.write)
 register.filter("state", state_of)

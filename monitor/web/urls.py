@@ -1,7 +1,7 @@
 from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import path
 
-from monitor.web.views import board, commands, demo, history, keys, trace
+from monitor.web.views import board, commands, demo, health, history, keys, trace, workflows
 
 urlpatterns = [
     path("", board.board, name="board"),
@@ -10,6 +10,9 @@ urlpatterns = [
     path("traces/<text:trace_id>/", trace.trace_page),
     path("halt/", commands.halt, name="halt"),
     path("demo/remove/", demo.remove_demo, name="remove-demo"),
+    path("workflows/", workflows.workflows, name="workflows"),
+    path("workflows/settings/", workflows.workflow_settings, name="workflow"),
+    path("health/", health.health_page, name="health"),
     path("keys/", keys.keys, name="keys"),
     path("keys/<int:pk>/revoke/", keys.revoke, name="revoke-key"),
     path("login/", LoginView.as_view(redirect_authenticated_user=True), name="login"),

@@ -1,7 +1,9 @@
+import random
+
 import pytest
 
-from monitor import analysis
-from monitor.models import Analysis, Backlog, Finding
+from monitor import analysis, embedding
+from monitor.models import Analysis, Backlog, Finding, Workflow
 from tests.support.events import failing_calls, message
 from tests.support.ingest import store
 
@@ -41,3 +43,30 @@ def test_a_flood_in_one_trace_does_not_keep_another_waiting():
     assert cursors == {flood.pk: analysis.EVENTS_PER_TRACE, quiet.pk: 1}
     assert not analysis.analyse(30)
     assert not Backlog.objects.exists()
+
+
+def test_slow_embedding_does_not_keep_another_trace_waiting(monkeypatch):
+    embedded = []
+    monkeypatch.setattr(embedding, "load", lambda: embedded.append)
+    monkeypatch.setattr(analysis, "TRACES_PER_ROUND", 2)
+    monkeypatch.setattr(analysis, "EMBEDDINGS_PER_ROUND", 4)
+    words = random.Random(0).choices([f"{a}{b}ing" for a in "bcdfgklm" for b in ("ak", "ol", "ur", "em")], k=600)
+    for trace_id in ("talks", "talks too"):
+        store(*(message(trace_id, " ".join(words[start : start + 10])) for start in range(0, 600, 10)))
+    looping = store(*failing_calls("looping"))
+    analysis.analyse(0)
+    assert 0 < len(embedded) <= 4
+    analysis.analyse(0)
+    assert looping.findings.get().level == "looping"
+    assert not analysis.analyse(60)
+    assert not Backlog.objects.exists()
+
+
+def test_each_workflow_is_analysed_with_its_own_settings():
+    Workflow.objects.create(name="tolerant", sensitivity="low")
+    Workflow.objects.create(name="polls", polling_tools=["status"])
+    call = {"kind": "tool", "tool": "status", "args": {"job": 1}, "result": "the shelf holds three boxes"}
+    for name in ("usual", "tolerant", "polls"):
+        store(*[{"trace_id": name, "workflow": name, **call}] * 6)
+    analysis.analyse(10)
+    assert list(Finding.objects.filter(level="looping").values_list("trace__workflow", flat=True)) == ["usual"]

@@ -15,10 +15,18 @@ TROUBLE_ROWS = 100
 OTHER_ROWS = 10
 
 _findings = Finding.objects.filter(trace=OuterRef("pk"))
-_LOOPING, _SUSPECT, _COMMANDED, _HEALTHY = range(4)
+_pauses = Command.objects.filter(trace=OuterRef("pk"), action="pause", lifted_by=None, delivered_at__isnull=False)
+_HELD = Exists(_pauses) & ~Exists(Command.objects.filter(trace=OuterRef("pk"), action="halt"))
+_HANGS = Q(waits__contains=[{"on": "tool", "overdue": True}]) | Q(waits__contains=[{"on": "llm", "overdue": True}])
+_ASKS = Q(waits__contains=[{"on": "human"}])
+
+_LOOPING, _HUNG, _SUSPECT, _LOST, _KEPT_WAITING, _COMMANDED, _HEALTHY = range(7)
 _RANK = Case(
+    When(lost_since__isnull=False, then=_LOST),  # Whatever it did before, it spends nothing now.
     When(Exists(_findings.filter(recovered_at=None, level="looping")), then=_LOOPING),
-    When(Exists(_findings.filter(recovered_at=None)), then=_SUSPECT),
+    When(_HANGS & ~_HELD, then=_HUNG),
+    When(Exists(_findings.filter(recovered_at=None, key__gte=0)), then=_SUSPECT),
+    When(waits__contains=[{"on": "human", "overdue": True}], then=_KEPT_WAITING),
     When(
         Exists(Command.objects.filter(trace=OuterRef("pk"), action__in=["halt", "pause"], lifted_by=None)),
         then=_COMMANDED,
@@ -43,6 +51,10 @@ def board(request: HttpRequest) -> HttpResponse:
         "running": sum(by_rank.values()),
         "looping": by_rank.get(_LOOPING, 0),
         "suspect": by_rank.get(_SUSPECT, 0),
+        "hung": by_rank.get(_HUNG, 0),
+        "lost": by_rank.get(_LOST, 0),
+        "waiting": running.filter(_ASKS & ~_HANGS & ~_HELD, lost_since=None).count(),
+        "kept_waiting": by_rank.get(_KEPT_WAITING, 0),
         "trouble": running.exclude(rank=_HEALTHY).detailed().order_by(*worst_first)[:TROUBLE_ROWS],
         "trouble_count": sum(by_rank.values()) - by_rank.get(_HEALTHY, 0),
         "ended": ended_badly.detailed().order_by("-ended_at")[:OTHER_ROWS],

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import msgspec
 from django import forms
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.views.decorators.http import require_safe
 
+from monitor import liveness
 from monitor.detection import Graph, Node
 from monitor.events import Event, clean_text
-from monitor.models import Client, StoredEvent, Trace
-from monitor.totals import Wait
+from monitor.models import Client, StoredEvent, Trace, Workflow
 from monitor.web import graph
 from monitor.web.live import render_live
 
@@ -48,7 +48,9 @@ def trace_page(request: HttpRequest, trace_id: str) -> HttpResponse:
         "following": start is None,
         "earlier": _earlier(trace, rows[0].position if rows else trace.events),
         "later": rows[-1].position + 1 if start is not None and len(rows) == PAGE_SIZE else None,
-        "waits": msgspec.convert(trace.waits, list[Wait]),
+        "waits": trace.open_waits,
+        "heartbeat": liveness.last_heartbeat(trace) if trace.is_open else None,
+        "patience": Workflow.by_name([trace.workflow])[trace.workflow].patience,
         "client": Client.objects.filter(pk__in=trace.client_ids[-1:]).first(),
         "parent": Trace.objects.filter(trace_id=trace.parent_trace_id).first(),
         "children": Trace.objects.filter(parent_trace_id=trace.trace_id).detailed().order_by("-pk")[:PAGE_SIZE],
@@ -57,8 +59,9 @@ def trace_page(request: HttpRequest, trace_id: str) -> HttpResponse:
 
 
 def _shown(trace: Trace) -> QuerySet[StoredEvent]:
-    """A wait is left out: the call that it announced follows, or is shown as in flight."""
-    return StoredEvent.objects.filter(trace=trace).exclude(kind="wait")
+    """A wait is left out unless it has a finding: the call that it announced follows, or is shown as in flight."""
+    overdue = [finding.onset for finding in trace.findings.all() if finding.is_about_wait]
+    return StoredEvent.objects.filter(~Q(kind="wait") | Q(position__in=overdue), trace=trace)
 
 
 def _rows(trace: Trace, start: int | None) -> list[Row]:

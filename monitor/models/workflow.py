@@ -1,0 +1,54 @@
+from collections import defaultdict
+from collections.abc import Collection
+from datetime import timedelta
+from typing import NamedTuple
+
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+
+
+class Patience(NamedTuple):
+    """How long each kind of silence may last."""
+
+    tool_call: timedelta = timedelta(minutes=10)
+    model_call: timedelta = timedelta(minutes=5)
+    person: timedelta = timedelta(minutes=15)
+    heartbeat: timedelta = timedelta(seconds=90)
+    silence: timedelta = timedelta(hours=1)
+
+    def for_wait(self, on: str) -> timedelta:
+        return {"tool": self.tool_call, "llm": self.model_call, "human": self.person}[on]
+
+
+class Workflow(models.Model):
+    """What an operator has set for the traces of one workflow. Most workflows have no row."""
+
+    class Sensitivity(models.TextChoices):
+        LOW = "low"
+        NORMAL = "normal"
+        HIGH = "high"
+
+    name = models.TextField(primary_key=True)  # Empty for the traces that name none.
+    sensitivity = models.TextField(choices=Sensitivity, default=Sensitivity.NORMAL.value)
+    polling_tools = ArrayField(models.TextField(), default=list)
+
+    # The fields of `Patience`. Null follows the default, also when a release changes it.
+    tool_call = models.DurationField(null=True)
+    model_call = models.DurationField(null=True)
+    person = models.DurationField(null=True)
+    heartbeat = models.DurationField(null=True)
+    silence = models.DurationField(null=True)
+
+    @classmethod
+    def by_name(cls, names: Collection[str] | None = None) -> defaultdict[str, "Workflow"]:
+        """These workflows or all, with the defaults under any name that has no row."""
+        default = cls()
+        return defaultdict(lambda: default, cls.objects.in_bulk(names))
+
+    @property
+    def own_limits(self) -> dict[str, timedelta]:
+        return {name: limit for name in Patience._fields if (limit := getattr(self, name))}
+
+    @property
+    def patience(self) -> Patience:
+        return Patience(**self.own_limits)

@@ -1,0 +1,73 @@
+"""Whether Loopwatch itself works."""
+
+from datetime import timedelta
+from typing import NamedTuple
+
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+from django.views.decorators.http import require_safe
+
+from monitor import health
+from monitor.models import Pulse
+from monitor.web.formats import age
+from monitor.web.live import render_live
+
+TOLERATED_LAG = timedelta(seconds=10)
+
+
+class Check(NamedTuple):
+    name: str
+    label: str
+    tone: str
+    detail: str
+
+
+@require_safe
+def health_page(request: HttpRequest) -> HttpResponse:
+    pulses = Pulse.objects.in_bulk()
+    checks = [
+        # The login and the query above have needed it. `/healthz` is what tells of a database that is down.
+        Check("Database", "OK", "quiet", "Postgres answers. Events are stored and Halt works."),
+        _broker(),
+        _worker(pulses.get("worker")),
+        _analysis(),
+        _newest_event(),
+        _embedding(pulses.get("embedding")),
+    ]
+    return render_live(request, "health.html", {"checks": checks})
+
+
+def _broker() -> Check:
+    if health.broker_answers():
+        return Check("Broker", "OK", "quiet", "It answers, so workers and open pages hear of new events at once.")
+    return Check("Broker", "Down", "danger", "No answer, so nothing is analysed. Restart it: no event is lost.")
+
+
+def _worker(pulse: Pulse | None) -> Check:
+    heard = f"A worker last reported {age(pulse.at)} ago." if pulse else "No worker has ever reported."
+    if health.worker_answers():
+        return Check("Worker", "OK", "quiet", heard)
+    return Check("Worker", "Down", "danger", f"{heard} Check the worker, the scheduler and the broker.")
+
+
+def _analysis() -> Check:
+    if not (since := health.oldest_unanalysed()):
+        return Check("Analysis lag", "OK", "quiet", "Every stored event has been analysed.")
+    detail = f"The oldest event not yet analysed arrived {age(since)} ago."
+    if timezone.now() - since < TOLERATED_LAG:
+        return Check("Analysis lag", "OK", "quiet", detail)
+    return Check("Analysis lag", "Behind", "warning", f"{detail} If the workers run and this grows, add more.")
+
+
+def _newest_event() -> Check:
+    if at := health.newest_event():
+        return Check("Newest event", f"{age(at)} ago", "quiet", "If agents are at work, this stays at a few seconds.")
+    return Check("Newest event", "None", "quiet", "No agent has reported yet.")
+
+
+def _embedding(pulse: Pulse | None) -> Check:
+    if not pulse:
+        return Check("Embedding stage", "Unknown", "quiet", "No worker has reported on it yet.")
+    if " is off" in pulse.note:
+        return Check("Embedding stage", "Off", "warning", f"{pulse.note} All other detection works.")
+    return Check("Embedding stage", "On", "quiet", pulse.note)
