@@ -180,16 +180,16 @@ _opened = _Opened()
 
 def _embed(text: str) -> bytes | None:
     text = text[:_MAX_CHARACTERS].encode(errors="replace").decode()  # The tokenizer refuses half a surrogate pair.
-    if not _mostly_latin(text) or not (model := _opened.get()):
+    if not _mostly_ascii(text) or not (model := _opened.get()):
         return None
     return model.embed(text)
 
 
-def _mostly_latin(text: str) -> bool:
+def _mostly_ascii(text: str) -> bool:
     """The model takes any two texts in a script that it does not know, or of emoji, to mean the same."""
     signs = [sign for sign in text if sign.isalpha() or unicodedata.category(sign) == "So"]
-    latin = sum(sign.isascii() or unicodedata.name(sign, "").startswith("LATIN") for sign in signs)
-    return latin > 0.8 * len(signs)
+    # Accented letters count as foreign: it drops the accents, and would take Vietnamese for short English words.
+    return sum(map(str.isascii, signs)) > 0.85 * len(signs)
 
 
 def _mostly_known(tokens: list[str]) -> bool:

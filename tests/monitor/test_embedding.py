@@ -102,6 +102,7 @@ def test_only_the_first_128_tokens_count(embed):
         "วันนี้อากาศดีมาก",
         "请把三月的销售数据发给我",
         "Пришлите мне данные о продажах",
+        "Bạn có thể gửi cho tôi số liệu bán hàng không?",
         "Könnten Sie mir bitte die Verkaufszahlen für März schicken?",
         "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08",
         "x" * 500,
