@@ -1,0 +1,57 @@
+"""Runs benchmarks and prints one table. The exit status is 1 if a target was missed, and 2 on an error."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks import BenchmarkError, Row, detection
+
+BENCHMARKS: dict[str, Callable[[argparse.Namespace], Iterable[Row]]] = {
+    "detection": lambda options: detection.run(options.log),
+}
+_VERDICTS = {True: "met", False: "missed", None: ""}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(BENCHMARKS)}; by default all")
+    parser.add_argument(
+        "--log",
+        nargs="+",
+        action="extend",
+        type=Path,
+        default=[],
+        metavar="FILE",
+        help="events as JSON Lines, each trace's in order, for `detection` to read instead of its generated mix",
+    )
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in BENCHMARKS]:
+        parser.error(f"no benchmark is called {unknown[0]}; there are: {', '.join(BENCHMARKS)}")
+    rows: list[Row] = []
+    try:
+        for name in options.names or BENCHMARKS:
+            print(f"Running {name}.", file=sys.stderr)
+            for row in BENCHMARKS[name](options):
+                rows.append(row)
+    except BenchmarkError as error:
+        print(error, file=sys.stderr)
+        return 2
+    finally:
+        if rows:
+            _print(rows)
+    return int(any(row.met is False for row in rows))
+
+
+def _print(rows: list[Row]) -> None:
+    table = Table("Measure", "Result", "Target", "", box=None)
+    for row in rows:
+        table.add_row(row.measure, row.result, row.target, _VERDICTS[row.met])
+    Console(markup=False, width=None if sys.stdout.isatty() else 160).print(table)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
