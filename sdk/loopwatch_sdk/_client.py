@@ -17,26 +17,41 @@ EXIT_SECONDS = 1.8  # Leaves room within the promised two.
 
 
 class Client:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, previous: "Client | None" = None) -> None:
+        """It takes over the queue and the remembered halts of `previous`."""
         self.settings = settings
         self.is_online = settings.key is not None
         self.is_current = True
         server = Server(settings)
-        self.outbox = Outbox(Wire(settings), id_prefix=os.urandom(8).hex())
-        self.sender = Sender(self.outbox, server)
-        self.control = Control(server)
+        self.outbox: Outbox = previous.outbox if previous else Outbox(Wire(settings), id_prefix=os.urandom(8).hex())
+        self.sender: Sender = previous.sender if previous else Sender(self.outbox, server)
+        self.control: Control = Control(server, previous.control if previous else None)
+        self._is_sending: bool = previous is not None and previous._is_sending
         self._has_exited = self._has_worker_exit = False
+        if previous:
+            self.adopt(settings)
+            previous.is_current = False
+            previous.control.close()
+            if self.is_online:
+                self.sender.move_to(server)
+
+    def adopt(self, settings: Settings) -> None:
+        """Events already queued keep the privacy settings that they were recorded under."""
+        self.settings = settings
+        self.outbox.wire = Wire(settings)
 
     def start(self) -> None:
         if not self.is_online:
             warn_once("key", "Loopwatch has no key, so nothing is sent and only local guards work. Set LOOPWATCH_KEY.")
             return
         loops = {
-            "pack": self.outbox.pack_until_closed,
-            "send": self.sender.send_until_closed,
             "poll": self.control.poll_until_closed,
             "ask": self.control.ask_until_closed,
+            "cover": self.control.cover_until_closed,
         }
+        if not self._is_sending:
+            self._is_sending = True
+            loops.update(pack=self.outbox.pack_until_closed, send=self.sender.send_until_closed)
         try:
             for name, loop in loops.items():
                 threading.Thread(target=loop, name=f"loopwatch-{name}", daemon=True).start()
@@ -80,7 +95,7 @@ def init(
     fingerprint_key: str | None = None,
 ) -> None:
     """Connect this process to a server. What is not given comes from `LOOPWATCH_URL`, `LOOPWATCH_KEY` and so on."""
-    global _settings
+    global _client, _settings
     settings = read_settings(
         redact,
         url=url,
@@ -93,10 +108,12 @@ def init(
         fingerprint_key=fingerprint_key,
     )
     with _lock:
-        if settings != _settings:
-            reset()
-            _settings = settings
-        get_client()
+        _settings = settings
+        if _client and (_client.settings.url, _client.settings.key) == (settings.url, settings.key):
+            _client.adopt(settings)
+        else:
+            _client = Client(settings, _client)
+            _client.start()
 
 
 def flush(timeout: float = 2) -> bool:

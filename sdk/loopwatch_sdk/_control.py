@@ -12,6 +12,7 @@ from ._sender import backoff
 from ._wire import encode
 
 WAIT_SECONDS = 25
+_COVER_SECONDS = 2
 _TRACES_PER_POLL = 10_000
 _SEEN_PER_POLL = 50_000
 _REMEMBERED_HALTS = 10_000
@@ -40,12 +41,13 @@ class _Seen(NamedTuple):
 
 
 class Control:
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, previous: "Control | None" = None) -> None:
         self._server = server
         self._lock = threading.RLock()
         self._live: dict[str, list[Orders]] = {}
         self._seen: dict[object, _Seen] = {}
-        self._halts: dict[str, Flag] = {}
+        self._halts: dict[str, Flag] = previous._halts.copy() if previous else {}
+        self._listed: set[str] = set()
         self._reused: set[str] = set()
         self._has_reused = threading.Event()
         self._closed = threading.Event()
@@ -99,16 +101,35 @@ class Control:
                 while reused and self._poll(0, list(reused)):
                     pass
             except Exception as failure:
-                self._server.report("control", failure)  # The main poll lists these traces when it next starts.
+                self._server.report("control", failure)  # A held poll will list these traces.
             self._closed.wait(0.1)
+
+    def cover_until_closed(self) -> None:
+        """Hold short polls for the runs begun since the long one, until it is renewed and lists them.
+
+        Unlisted, a trace is covered only while it is running and this client is among the last to have sent to it.
+        """
+        pause = _IDLE_SECONDS
+        while not self._closed.wait(pause):
+            with self._lock:
+                unlisted = [trace_id for trace_id in self._live if trace_id not in self._listed]
+            next_at = time.monotonic() + (_COVER_SECONDS if unlisted else _IDLE_SECONDS)
+            try:
+                if unlisted and self._poll(_COVER_SECONDS, unlisted):
+                    next_at = 0
+            except Exception as failure:
+                self._server.report("control", failure)
+            pause = next_at - time.monotonic()
 
     def _poll(self, wait: float, traces: list[str] | None = None) -> bool:
         """Returns whether a command came that is yet to be confirmed."""
         began = time.monotonic()
         with self._lock:
-            traces = (traces or list(self._live))[-_TRACES_PER_POLL:]
+            listed = (traces or list(self._live))[-_TRACES_PER_POLL:]
+            if traces is None:
+                self._listed = set(listed)
             seen = list(self._seen)[-_SEEN_PER_POLL:]
-        request = {"traces": traces, "seen": seen, "wait": wait, "client": self._server.client}
+        request = {"traces": listed, "seen": seen, "wait": wait, "client": self._server.client}
         commands = self._server.post("control", encode(request), wait + 10)["commands"]
         with self._lock:
             self._prune(before=began - _LINGER_SECONDS)

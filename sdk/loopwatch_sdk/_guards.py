@@ -1,5 +1,6 @@
 """The local guards of one run. They need no server."""
 
+import itertools
 import time
 from collections import deque
 from dataclasses import dataclass
@@ -43,21 +44,26 @@ class Guards:
         self.limits = limits
         self.steps = 0
         self.tokens = 0
+        self._begun_steps = itertools.count(1)  # Those in flight too. Two threads never draw the same number.
         self._trace_id = trace_id
         self._began = time.monotonic()
         self._recent: deque[int] = deque(maxlen=max(_WINDOW_STEPS, min(8 * int(limits.max_repeats or 0), 10_000)))
         self._has_warned = False
         self._agreed: set[str | None] = set()
 
-    def count_step(self, event: dict[str, Any], size: int) -> Flag | None:
+    def admit_step(self) -> Flag | None:
+        return self._check_steps(next(self._begun_steps))
+
+    def count_step(self, event: dict[str, Any], size: int, is_admitted: bool) -> Flag | None:
         self.steps += 1
+        over_cap = self._check_steps(self.steps) if is_admitted else self.admit_step()
         if self.limits.consensus and event.get("final"):
             self._agreed.add(event.get("agent"))
             if len(self._agreed) >= self.limits.consensus:
                 return Flag("completed", "consensus", self._trace_id)
-        return self._count_repeats(event, size) or self.check_steps(self.steps)
+        return self._count_repeats(event, size) or over_cap
 
-    def check_steps(self, steps: int) -> Flag | None:
+    def _check_steps(self, steps: int) -> Flag | None:
         return self._check("max_steps", self.limits.max_steps, "steps", steps)
 
     def count_tokens(self, tokens: int) -> Flag | None:

@@ -94,10 +94,10 @@ def _open_pool(url: str) -> urllib3.PoolManager:
     # Only the environment: macOS aborts a forked process that asks the system for its proxies.
     proxy = urllib.request.getproxies_environment().get(address.scheme or "")
     if not proxy or host in ("localhost", "127.0.0.1", "[::1]") or urllib.request.proxy_bypass(host):
-        return urllib3.PoolManager(maxsize=3)
+        return urllib3.PoolManager(maxsize=4)
     login = urllib3.util.parse_url(proxy).auth
     headers = urllib3.make_headers(proxy_basic_auth=urllib.parse.unquote(login)) if login else None
-    return urllib3.ProxyManager(proxy, proxy_headers=headers, maxsize=3)
+    return urllib3.ProxyManager(proxy, proxy_headers=headers, maxsize=4)
 
 
 def _parse(data: bytes) -> dict[str, Any]:

@@ -45,11 +45,11 @@ class Packed(NamedTuple):
 
 class Outbox:
     def __init__(self, wire: Wire, id_prefix: str) -> None:
-        self._wire = wire
+        self.wire = wire
         self._id_prefix = id_prefix
         # Re-entrant, because a signal handler or a finaliser may record while this thread holds it.
         self._lock = threading.RLock()
-        self._recorded: deque[tuple[Origin, dict[str, Any], int, int]] = deque()
+        self._recorded: deque[tuple[Origin, dict[str, Any], int, int, Wire]] = deque()
         self._packed: deque[Packed] = deque()
         self._proofs: deque[Packed] = deque()
         self._recorded_bytes = self._packed_bytes = 0
@@ -71,7 +71,7 @@ class Outbox:
             size += _RECORDED_OVERHEAD
             self._recorded_bytes += size
             self.last_number += 1
-            self._recorded.append((origin, event, size, self.last_number))
+            self._recorded.append((origin, event, size, self.last_number, self.wire))
             if not self._has_recorded.is_set():
                 self._has_recorded.set()
 
@@ -88,7 +88,7 @@ class Outbox:
             self.has_packed.set()
 
     def _pack_oldest(self) -> None:
-        origin, event, size, number = self._recorded[0]
+        origin, event, size, number, wire = self._recorded[0]
         fill = self._packed_bytes / PACKED_BYTES
         with self._lock:
             dropped, origin.dropped = origin.dropped, 0
@@ -98,7 +98,7 @@ class Outbox:
             if dropped:
                 whole["dropped"] = dropped
             try:
-                body = self._wire.pack(whole, shed_text=fill > _TEXT_SHARE)
+                body = wire.pack(whole, shed_text=fill > _TEXT_SHARE)
             except Exception:
                 warn_once("pack", "Loopwatch could not encode an event and dropped it.", exc_info=True)
         with self._lock:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 import time
 from contextvars import ContextVar
 from typing import Any, Literal
@@ -18,6 +19,7 @@ _STEP_KINDS = frozenset({"message", "tool", "handoff"})
 _PAUSE_SECONDS = 0.05
 
 current: ContextVar["Run | None"] = ContextVar("loopwatch_run", default=None)
+_refused: ContextVar[Flag | None] = ContextVar("loopwatch_refused", default=None)
 
 
 def current_run() -> "Run | None":
@@ -28,10 +30,11 @@ def current_run() -> "Run | None":
 class Run:
     """Made by `loopwatch.trace`. Each recording method records, then acts as a `checkpoint`."""
 
-    def __init__(self, fields: dict[str, Any], parent: "Run | None", limits: Limits, *, may_be_known: bool) -> None:
+    def __init__(self, fields: dict[str, Any], outer: "list[Run]", limits: Limits, *, may_be_known: bool) -> None:
         self.trace_id: str = fields["trace_id"]
         self._origin = Origin(fields)
-        self._lineage: tuple[Run, ...] = (self, *parent._lineage) if parent else (self,)
+        self._lineage: tuple[Run, ...] = (self, *outer)
+        self._previous = current.get()
         self._guards = Guards(self.trace_id, limits)
         self._orders = Orders(self.trace_id)
         self._pid = os.getpid()
@@ -158,12 +161,12 @@ class Run:
         else:
             self._queue(event, size)
 
-    def _queue(self, event: dict[str, Any], size: int) -> None:
+    def _queue(self, event: dict[str, Any], size: int, *, is_admitted: bool = False) -> None:
         """`_record` for an event that already holds only names and snapshots."""
         try:
             kind = event["kind"]
             if kind in _STEP_KINDS:
-                self._trip(self._guards.count_step(event, size))
+                self._trip(self._guards.count_step(event, size, is_admitted))
             elif kind == "llm":
                 for run in self._lineage:
                     run._trip(run._guards.count_tokens(event.get("input_tokens", 0) + event.get("output_tokens", 0)))
@@ -200,15 +203,31 @@ class Run:
         if is_stopped and (flag := self._flag()):
             # A task or thread that outlives the block is still inside the trace.
             if not self._has_ended or current.get() is self:
-                raise Stop(flag.reason)
+                raise self._signal(flag)
             if flag.status != "completed":
                 raise flag.error()
         return is_paused
 
+    def _is_open_here(self) -> bool:
+        """Whether its block is open in this process. A fork's copy of a run is never told of the end."""
+        return not self._has_ended and self._pid == os.getpid()
+
+    def _signal(self, flag: Flag) -> BaseException:
+        """What to raise inside this stopped run. With no block left to catch `Stop`, it is the last resort."""
+        if any(run._is_open_here() and run._flag() for run in self._lineage):
+            return Stop(flag.reason)
+        if self._pid != os.getpid() and _is_pool_worker():
+            return flag.error()
+        if self._has_ended and flag.status != "halted" and _refused.get() is not flag:
+            _refused.set(flag)  # A task that swallows this error and tries again gets `Stop`.
+            return flag.error()
+        return Stop(flag.reason)
+
     def _admit_step(self) -> None:
         """Trip the step cap before a step with side effects begins, rather than after it."""
-        if self._guards.limits.max_steps is not None:
-            self._trip(self._guards.check_steps(self._guards.steps + 1))
+        if flag := self._guards.admit_step():
+            self._trip(flag)
+            self._check()
 
     def _end(self, status: Status, error: object = None) -> None:
         if self._has_ended:
@@ -218,3 +237,9 @@ class Run:
         self._has_ended = True
         if self._client.is_current:
             self._client.control.forget(self._orders)
+
+
+def _is_pool_worker() -> bool:
+    """A worker of `multiprocessing.Pool` dies of anything but an `Exception`, and its job is awaited for ever."""
+    process = sys.modules.get("multiprocessing.process")
+    return process is not None and "PoolWorker" in process.current_process().name

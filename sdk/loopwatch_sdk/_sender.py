@@ -58,6 +58,10 @@ class Sender:
             time.sleep(0.005)
         return True
 
+    def move_to(self, server: Server) -> None:
+        self._server, self._retry_at, self._asked_to_wait = server, 0, False
+        self._outbox.has_packed.set()
+
     def report_unsent(self) -> None:
         self._server.report("events", RequestFailed("events were still unsent when the process ended"))
 

@@ -92,12 +92,10 @@ class ToolCall(Scope):
         self._error: object = None
 
     def __enter__(self) -> None:
-        self._run._admit_step()
         self._run.checkpoint()
         self._begin()
 
     async def __aenter__(self) -> None:
-        self._run._admit_step()
         await self._run.acheckpoint()
         self._begin()
 
@@ -120,6 +118,7 @@ class ToolCall(Scope):
             await self._run.acheckpoint()
 
     def _begin(self) -> None:
+        self._run._admit_step()
         self._arguments = self._snapshot.take(self._arguments)  # Now, because the tool may change them.
         self._run._queue({"kind": "wait", "ts": time.time(), "on": "tool", **self._call}, 0)
 
@@ -133,4 +132,4 @@ class ToolCall(Scope):
             event["error"] = self._snapshot.take(self._error, is_outcome=True)
         if self._batch:
             event["batch"] = self._batch
-        self._run._queue(event, self._snapshot.size)
+        self._run._queue(event, self._snapshot.size, is_admitted=True)

@@ -1,12 +1,13 @@
 """The block around a run: how it begins, how it ends, and how it reaches another thread."""
 
+import itertools
 import os
 import uuid
 from collections.abc import Callable
-from typing import Any, overload
+from typing import Any, NoReturn, overload
 
 from ._client import get_client
-from ._errors import Stop
+from ._errors import Flag, Halted, Stop
 from ._fields import read_name, read_trace_id
 from ._guards import Limits, read_limit
 from ._run import Run, current
@@ -30,8 +31,7 @@ class Trace(Scope):
         try:
             run.checkpoint()
         except BaseException as error:
-            self.__exit__(type(error), error, None)
-            raise
+            self._refuse(run, error)
         return run
 
     async def __aenter__(self) -> Run:
@@ -39,8 +39,7 @@ class Trace(Scope):
         try:
             await run.acheckpoint()
         except BaseException as error:
-            self.__exit__(type(error), error, None)
-            raise
+            self._refuse(run, error)
         return run
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool | None:
@@ -50,12 +49,19 @@ class Trace(Scope):
         self._open.remove(run)
         # Not a token's `reset`: a generator may be closed from another context than the one that began it.
         if run in lineage:
-            current.set(run._lineage[1] if len(run._lineage) > 1 else None)
+            current.set(run._previous)
         return _leave(run, error)
 
+    def _refuse(self, run: Run, error: BaseException) -> NoReturn:
+        """A block cannot be skipped quietly, so even a consensus raises here."""
+        if self.__exit__(type(error), error, None):
+            raise _ordinary(run._flag(), error) from error
+        raise error
+
     def _begin(self) -> Run:
-        option, settings, parent = self._options.get, get_client().settings, current.get()
-        inherited = parent._origin.fields if parent else {}
+        option, settings = self._options.get, get_client().settings
+        around = _runs_around(option("parent_trace_id"))
+        inherited = around[0]._origin.fields if around else {}
         parent_id = option("parent_trace_id") or inherited.get("trace_id") or os.getenv("LOOPWATCH_PARENT_TRACE_ID")
         names = {
             "workflow": self._workflow or settings.workflow or inherited.get("workflow") or option("fallback_workflow"),
@@ -70,11 +76,31 @@ class Trace(Scope):
         if parent_id and (parent_id := read_trace_id(parent_id)) != fields["trace_id"]:
             fields["parent_trace_id"] = parent_id
         limits = Limits(**{name: read_limit(name, option(name)) for name in Limits.__dataclass_fields__})
-        run = Run(fields, parent, limits, may_be_known=is_chosen)
+        run = Run(fields, [outer for outer in around if not _is_settled(outer)], limits, may_be_known=is_chosen)
         run._record("start", {"max_steps": run.max_steps, "metadata": option("metadata")})
         self._open.append(run)
         current.set(run)
         return run
+
+
+def _runs_around(parent_id: object) -> list[Run]:
+    """A worker keeps the run that it was started in. That run has no say over a job that names another parent."""
+    inner = current.get()
+    runs = inner._lineage if inner else ()
+    if not parent_id:
+        return list(runs)
+    named = read_trace_id(parent_id)
+    return list(itertools.dropwhile(lambda run: not run._is_open_here() and run.trace_id != named, runs))
+
+
+def _is_settled(run: Run) -> bool:
+    """A consensus ends its own block, and forbids no later work."""
+    flag = run._orders.flag
+    return flag is not None and flag.status == "completed" and not run._is_open_here()
+
+
+def _ordinary(flag: Flag | None, stop: BaseException) -> Halted:
+    return flag.error() if flag else Halted(str(stop))
 
 
 def _leave(run: Run, error: BaseException | None) -> bool:
@@ -85,15 +111,17 @@ def _leave(run: Run, error: BaseException | None) -> bool:
             run._end("cap_hit" if run._framework_cap else "completed", run._framework_cap)
         else:
             run._end("failed", error)
+            if _is_stop(error):  # Another run's, such as from a worker that outlived it.
+                raise _ordinary(None, error) from error
         return False
-    if flag.status == "completed" and error is not None and not _is_stop(error):
+    if flag.status == "completed" and error is not None and not _is_stop(error, flag):
         run._end("failed", error)
         return False
     # The flag decides, not the exception: frameworks wrap ours, or swallow it and return.
     run._end(flag.status, flag.payload.get("error"))
     if error is not None and _outranks_stop(error):
         return False
-    if any(outer._flag() and not outer._has_ended for outer in run._lineage[1:]):
+    if any(outer._flag() and outer._is_open_here() for outer in run._lineage[1:]):
         raise Stop(flag.reason)
     if flag.status == "completed":
         return True
@@ -106,8 +134,12 @@ def _members(error: BaseException) -> list[BaseException]:
     return [error]
 
 
-def _is_stop(error: BaseException) -> bool:
-    return all(isinstance(member, Stop) for member in _members(error))
+def _is_stop(error: BaseException, flag: Flag | None = None) -> bool:
+    """With a flag, its ordinary form counts too: that is how it comes back from another thread."""
+    return all(
+        isinstance(member, Stop) or (flag and isinstance(member, Halted) and member.trace_id == flag.trace_id)
+        for member in _members(error)
+    )
 
 
 def _outranks_stop(error: BaseException) -> bool:
@@ -177,6 +209,9 @@ class _Inside(Scope):
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         current.set(self._outer)
+        # A caller outside the stopped trace, such as a pool's thread, may not survive `Stop`.
+        if error is not None and _is_stop(error) and not (self._outer and self._outer._flag()):
+            raise _ordinary(self._run._flag() if self._run else None, error) from error
 
 
 def carry(function: F) -> F:

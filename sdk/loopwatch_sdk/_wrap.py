@@ -1,9 +1,11 @@
 """Wraps a function of any of Python's four kinds in a scope, keeping its kind and signature."""
 
+import asyncio
 import contextlib
+import contextvars
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from typing import Any, TypeVar, cast
 
 from ._run import Run, current
@@ -52,13 +54,82 @@ def wrap(function: F, make_scope: MakeScope) -> F:
 
 def _wrap_function(function: Callable[..., Any], make_scope: MakeScope) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        scope, result = make_scope(args, kwargs), None
-        with scope:
+        scope, caller = make_scope(args, kwargs), current.get()
+        scope.__enter__()
+        try:
             result = function(*args, **kwargs)
+            if type(scope) is not Scope and (rest := _watch_rest(function, result, scope)):
+                current.set(caller)
+                return rest
             scope.returned(result)
+        except BaseException as error:
+            if scope.__exit__(type(error), error, error.__traceback__):
+                return None
+            raise
+        scope.__exit__(None, None, None)
         return result
 
     return wrapper
+
+
+def _watch_rest(function: Callable[..., Any], result: Any, scope: Scope) -> Any:
+    """A plain decorator hides a function's kind: the call returns at once, with the work still to do."""
+    if inspect.iscoroutine(result):
+        return _await_rest(result, _Entered(scope))
+    if inspect.isgenerator(result) and inspect.isgeneratorfunction(inspect.unwrap(function)):
+        wrap_rest = _wrap_generator
+    elif inspect.isasyncgen(result) and inspect.isasyncgenfunction(inspect.unwrap(function)):
+        wrap_rest = _wrap_async_generator
+    else:
+        return None
+    entered = _Entered(scope)
+    return wrap_rest(lambda: result, lambda args, kwargs: entered)()
+
+
+class _Entered(Scope):
+    """A scope that a call has entered, taken up again wherever the rest of the work runs."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._run = current.get()
+        self._is_taken_up = False
+
+    def returned(self, result: object) -> None:
+        self._scope.returned(result)
+
+    def yielded(self, item: object) -> None:
+        self._scope.yielded(item)
+
+    def __enter__(self) -> None:
+        self._is_taken_up, self._outer = True, current.get()
+        current.set(self._run)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool | None:
+        try:
+            return self._scope.__exit__(kind, error, traceback)
+        finally:
+            current.set(self._outer)
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> bool | None:
+        try:
+            return await self._scope.__aexit__(kind, error, traceback)
+        finally:
+            current.set(self._outer)
+
+    def __del__(self) -> None:
+        if not self._is_taken_up:  # Cancelled before its first step. The run or the wait would stay open for ever.
+            contextvars.Context().run(self._scope.__exit__, asyncio.CancelledError, asyncio.CancelledError(), None)
+
+
+async def _await_rest(coroutine: Coroutine[Any, Any, Any], scope: Scope) -> Any:
+    result = None
+    async with scope:
+        with contextlib.closing(coroutine):
+            if run := current.get():
+                await run.acheckpoint()  # A command may have come since the call.
+            result = await coroutine
+        scope.returned(result)
+    return result
 
 
 def _wrap_coroutine(function: Callable[..., Any], make_scope: MakeScope) -> Callable[..., Any]:

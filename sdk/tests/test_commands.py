@@ -142,3 +142,26 @@ def test_an_unknown_command_is_neither_confirmed_nor_polled_for_in_a_tight_loop(
         time.sleep(0.3)
         assert len(server.polls) <= 3 + time.monotonic() - began
         assert all(unknown not in poll["seen"] for poll in server.polls)
+
+
+@pytest.mark.parametrize("trace_id", [None, "job-1"])
+def test_a_halt_reaches_a_run_that_the_open_poll_does_not_cover(server, monkeypatch, trace_id):
+    monkeypatch.setattr(_control, "WAIT_SECONDS", 60)
+    loopwatch.init()
+    server.until(lambda: server.polls)
+
+    with pytest.raises(loopwatch.Halted), loopwatch.trace("job", trace_id=trace_id) as run:
+        server.events.append({"trace_id": run.trace_id, "kind": "end"})
+        server.until(lambda: any(poll["wait"] and run.trace_id in poll["traces"] for poll in server.polls))
+        server.command(run.trace_id, "halt")
+
+
+@pytest.mark.parametrize("change", [{"workflow": "other"}, {"key": "another-key"}])
+def test_a_second_init_remembers_halts(server, change):
+    with pytest.raises(loopwatch.Halted), loopwatch.trace("job", trace_id="job-1"):
+        server.command("job-1", "halt")
+    server.commands.clear()
+    loopwatch.init(**change)
+
+    with pytest.raises(loopwatch.Halted), loopwatch.trace("job", trace_id="job-1"):
+        pytest.fail("It started.")

@@ -106,3 +106,18 @@ def test_the_proof_of_a_halt_overtakes_a_backlog(server):
         run.message("Limited.")
 
     server.until(lambda: server.events[-1].get("status") == "halted")
+
+
+@pytest.mark.parametrize("first", [{}, {"key": "a-wrong-key"}])
+def test_a_second_init_keeps_the_queue_and_what_was_hidden_in_it(server, first):
+    server.refuse = lambda route, body: (503, {})
+    loopwatch.init(send_text=False, **first)
+    with loopwatch.trace("before") as run:
+        run.message("private")
+        loopwatch.init()
+        run.message("public")
+
+    assert not loopwatch.flush(0.1)
+    server.refuse = lambda route, body: None
+    hidden, shown = (event["content"] for event in server.of("message"))
+    assert hidden.startswith("[loopwatch:hidden") and shown == "public"

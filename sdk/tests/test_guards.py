@@ -1,3 +1,4 @@
+import asyncio
 import json
 import time
 
@@ -79,3 +80,22 @@ def test_a_repeat_is_one_warning_with_the_guards_off(caplog):
             run.message("Again.", agent="echo")
 
     assert len(logged(caplog, "WARNING", run.trace_id)) == 1
+
+
+def test_the_step_cap_counts_calls_in_flight():
+    started = []
+
+    @loopwatch.tool
+    async def fetch(number):
+        started.append(number)
+        await asyncio.sleep(0)
+
+    @loopwatch.trace(max_steps=3)
+    async def fan_out(calls):
+        await asyncio.gather(*map(fetch, range(calls)))
+
+    asyncio.run(fan_out(3))
+    with pytest.raises(loopwatch.LimitExceeded):
+        asyncio.run(fan_out(50))
+
+    assert started == [0, 1, 2] * 2

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from .._errors import Stop
+from .._errors import Halted, Stop
 from .._log import warn_once
 from .._run import Run, current
 from .._tool import ToolCall
@@ -145,15 +145,18 @@ class FrameworkRun(Scope):
             flag = self.run._flag()
             if flag and self._detached and self.is_top_level and isinstance(error, Stop):
                 raise flag.error() from error
+            if isinstance(error, Halted) and not self.run._is_open_here():
+                return False
             if flag and not self._detached and (error is None or isinstance(error, Exception)):
-                raise Stop(flag.reason) from error
+                raise self.run._signal(flag) from error
             return False
         finally:
             self._outer.__enter__()
 
     def _join(self) -> Run | None:
         run = current.get() or self._within
-        if run is None or (run._has_ended and run._flag() is None):
+        flag = run._flag() if run else None
+        if run is None or (run._has_ended and not (flag and flag.status == "halted")):
             return None
         run._origin.fields.setdefault("framework", self._framework)
         return run
