@@ -1,5 +1,6 @@
 """What `scan` and `send` share as commands."""
 
+import os
 import sqlite3
 import sys
 from collections.abc import Iterator
@@ -40,6 +41,10 @@ class LogCommand(BaseCommand):
                 self._explain_folding(spool)
         except sqlite3.OperationalError as error:
             raise self.fail(f"cannot sort the events on disk: {error}. Set TMPDIR to a folder with room.") from None
+        except BrokenPipeError:
+            # As under `| head`. A traceback would exit 1, which means a loop, and the last flush would fail again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(TROUBLE)
         finally:
             self.progress.clear()
 

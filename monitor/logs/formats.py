@@ -17,6 +17,7 @@ _ROUTE = re.compile(r"(.+?)(?:->|→|=>)(.+)")
 _SIDES = ("agent", "self", "sender", "recipient", "receiver")
 _ENVELOPES = ("message", "msg", "log")  # Where JSON log formatters and Docker put the line that was logged.
 _LOG_KEYS = frozenset({*_ENVELOPES, "level", "levelname", "severity"})
+_SHARED: tuple[str, ...] = ("trace_id", "workflow", "version", "environment")
 _UNIX_SECONDS = (1.5e9, 2.5e9)  # 2017 to 2049
 
 
@@ -60,7 +61,7 @@ class Interpreter:
 
     def _listed(self, raw: dict[str, Any], key: str, line: int) -> Iterator[Entry | InvalidEvent]:
         # One time or id on every step would hide the pace, or make duplicates of all but the first.
-        shared = {name: raw[name] for name in ("trace_id", "workflow", "version", "environment") if name in raw}
+        shared = {name: raw[name] for name in _SHARED if name in raw}
         for number, step in enumerate(raw[key], start=1):
             if isinstance(step, dict):
                 entry = self._entry({**shared, **step}, line)

@@ -74,7 +74,8 @@ class Log:
         if window.error:
             self.unreadable.append(f"cannot read {name} past line {window.line}: {window.error}")
         elif not tally.events:
-            hint = "it is binary or UTF-16; save it as UTF-8" if is_wide else _EXPECTED
+            hint = "all that look like events are broken" if tally.broken else _EXPECTED
+            hint = "it is binary or UTF-16; save it as UTF-8" if is_wide else hint
             self.unreadable.append(f"no events in {name}: {hint}")
 
     def _spool(self, window: Window, name: str, share: Callable[[], float | None]) -> _Tally:

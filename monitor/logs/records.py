@@ -4,8 +4,10 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import get_args
 
 from monitor import limits
+from monitor.events import Kind
 from monitor.logs.reprs import parse_repr, repr_length
 from monitor.logs.window import CHUNK, Window
 
@@ -23,7 +25,7 @@ _ELEMENT = re.compile(r"[^\s,]")
 _NEXT_ELEMENT = re.compile(r",\s*\{|\n\s*\{")
 _OPENING = re.compile(r"""\{\s*(?:["']|$)""")
 _OUR_KEY = re.compile(r"""\{\s*["'](?:ts|trace_id|kind|agent|direction|preview|msg_count|steps)["']""")
-_TRACE_KEY = re.compile(r"""trace_id\\?["']\s*:""")
+_EVENT_SIGN = re.compile(rf"""(?:trace_id|msg_count)\\?["']\s*:|kind["']: ?["'](?:{"|".join(get_args(Kind))})["']""")
 _FRAME = re.compile(r'File ".*", line \d+')
 
 
@@ -65,7 +67,7 @@ def _line(window: Window, line: str) -> Iterator[Record]:
     """Each dict that opens on this line. The last may end on a later one."""
     number, used, failures, found = window.line, 0, 0, False
     while failures < FAILURES_PER_LINE and (opening := _OPENING.search(line, used)):
-        if _TRACE_KEY.search(line, used, opening.start()):
+        if _EVENT_SIGN.search(line, used, opening.start()):
             break
         window.advance(opening.start() - used)
         used = opening.start()
@@ -85,7 +87,7 @@ def _line(window: Window, line: str) -> Iterator[Record]:
             yield Record(number, value)
         window.advance(length)
         used += length
-    if _TRACE_KEY.search(line, used) or (not found and line.startswith("{") and not line.endswith("}")):
+    if _EVENT_SIGN.search(line, used) or (not found and line.startswith("{") and not line.endswith("}")):
         yield Record(number, fault="not a whole JSON object or Python dict")
     elif not found:
         yield Record(number)

@@ -4,7 +4,7 @@ import ast
 import re
 import warnings
 
-_TOKEN = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+"|[{}'"]|\n(?! )""")
+_TOKEN = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+"|[{}'"]|\n(?![ \t}])""")
 
 
 def repr_length(text: str, start: int, limit: int) -> int | None:

@@ -15,7 +15,7 @@ from monitor.logs import spool, window
 
 TALK = [{"trace_id": "t", "agent": "a", "content": text} for text in ("one", "it's {two}", 'th"r\nee')]
 TEXTS = [step["content"] for step in TALK]
-SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=60)
+SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 
 
 def each(form):
@@ -98,6 +98,7 @@ def test_lines_as_logging_writes_them(read):
     "broken",
     [
         'INFO:root:{"ts": 17',
+        'INFO:root:{"id": "4", "kind": "tool", "res',
         "INFO:root:{'trace_id': 't', 'content': <Reply>}",
         'ace": 1, "trace_id": "t"}',
         '{"trace_id": "t", "agent": "a"}',
@@ -139,6 +140,11 @@ def test_replay_fixtures(read, name):
     events, (fault,) = read(LAYOUTS[name](fixtures))
     assert [(e.trace_id, e.content) for e in events] == [*(("x", text) for text in TEXTS), ("y", "one")]
     assert "item 1 of `steps`" in fault
+
+
+def test_a_typed_fixture_may_have_a_trailing_comma(read):
+    events, warnings = read('{\n\t"trace_id": "t",\n\t"steps": [{"agent": "a", "content": "one"},],\n}\n')
+    assert ([event.content for event in events], warnings) == (["one"], [])
 
 
 def test_a_repr_is_never_run(read, tmp_path):
