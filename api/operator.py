@@ -1,9 +1,13 @@
 """The operator API: who may call it, how it refuses, and its OpenAPI pages."""
 
+import functools
 import json
+from collections.abc import Callable
 from typing import Any
 
+from django.conf import settings
 from django.contrib.auth.decorators import login_not_required, login_required
+from django.core.exceptions import RequestDataTooBig
 from django.db import OperationalError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import URLPattern, URLResolver, re_path
@@ -65,6 +69,25 @@ api.exception_handler(HttpError)(lambda request, error: _refuse(Refused(error.st
 api.exception_handler(OperationalError)(lambda request, error: _refuse(database_down()))
 
 
+@api.exception_handler(RequestDataTooBig)
+def _too_large(request: HttpRequest, error: object) -> HttpResponse:
+    return _refuse(Refused(413, f"The body is over the limit of {settings.DATA_UPLOAD_MAX_MEMORY_SIZE:,} bytes."))
+
+
+def _explaining_methods(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    """Ninja answers a wrong method in plain text, without asking any exception handler."""
+
+    @functools.wraps(view)
+    def explained(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        response = view(request, *args, **kwargs)
+        if response.status_code != 405:
+            return response
+        allowed = response["Allow"]
+        return JsonResponse({"detail": f"This route takes only {allowed}."}, status=405, headers={"Allow": allowed})
+
+    return explained
+
+
 @csrf_exempt
 def _no_such_route(request: HttpRequest) -> HttpResponse:
     return _refuse(Refused(404, "There is no such route."))
@@ -75,5 +98,5 @@ def urls() -> tuple[list[URLPattern | URLResolver], str, str]:
     patterns = [*patterns, re_path("", _no_such_route)]
     for pattern in patterns:
         if pattern.callback:
-            login_not_required(pattern.callback)  # These take a key instead.
+            pattern.callback = login_not_required(_explaining_methods(pattern.callback))  # These take a key instead.
     return patterns, app_name, namespace

@@ -76,6 +76,7 @@ _NAMES = frozenset(
     | {"model", "prompt_hash", "tool", "call_id", "batch"}
 )
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_LEAP_SECOND = re.compile(r"(?<=[T ]\d\d:\d\d:)60")
 _YEAR_9999 = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 _LARGEST_UNIX_SECONDS = 1e11  # As seconds this is the year 5138; as milliseconds, 1973.
 
@@ -179,8 +180,9 @@ def _unix_seconds(value: Any) -> float:
     try:
         number = float(value)
     except ValueError:
-        moment = datetime.fromisoformat(value.strip().upper())
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+        text, leap_seconds = _LEAP_SECOND.subn("59", value.strip().upper())
+        moment = datetime.fromisoformat(text)
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() + leap_seconds
     for per_second in (1, 1e3, 1e6):
         if number / per_second < _LARGEST_UNIX_SECONDS:
             return number / per_second

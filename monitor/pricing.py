@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
 
 _PROVIDER_PREFIX = re.compile(r"([\w.-]+)[/:](.+)")
-_SELF_HOSTED = ("ollama", "vllm", "hosted_vllm", "lm_studio")
+_SELF_HOSTED = re.compile(r"(?:^|[/:])(?:ollama(?:_chat)?|(?:hosted_)?vllm|lm_?studio|llamafile|local)[/:]", re.I)
+# Ollama's `name:tag`, where the tag is a size, a quantisation or `latest`.
+_LOCAL_TAG = re.compile(r"[^:]+:(?:latest|(?:e|\d+x)?\d+(?:\.\d+)?[bm]|q\d|fp16)(?:[-_].*)?", re.I)
 
 
 def price(event: Event) -> Event:
@@ -58,10 +60,10 @@ def _cost(event: Event, provider: "Provider", model: "ModelInfo") -> float | Non
 def _find(name: str) -> "tuple[Provider, ModelInfo] | None":
     from genai_prices.data_snapshot import get_snapshot
 
+    if _SELF_HOSTED.search(name) or _LOCAL_TAG.fullmatch(name):
+        return None
     readings: list[tuple[str, str | None]] = [(name, None)]
     if prefixed := _PROVIDER_PREFIX.fullmatch(name):
-        if prefixed[1].lower() in _SELF_HOSTED:
-            return None
         readings += [(prefixed[2], prefixed[1].lower()), (name.rpartition("/")[2], None)]
     readings.append((name, "aws"))
     for model, provider in readings:

@@ -60,7 +60,7 @@ class Request:
     async def json_object(self) -> dict[str, Any]:
         try:
             # Not msgspec's parser: it refuses a whole batch for one NaN or lone surrogate.
-            content = json.loads(await self.body())
+            content = json.loads(await self.body(), parse_int=_read_integer)
         except ValueError as error:
             raise Refused(400, f"The body is not JSON: {error}") from None
         except RecursionError:
@@ -85,6 +85,13 @@ class Request:
                 raise Refused(413, f"The body is over the limit of {limits.BODY_BYTES // limits.MIB} MiB.")
             if not message.get("more_body"):
                 return bytes(body)
+
+
+def _read_integer(digits: str) -> int | str:
+    try:
+        return int(digits)
+    except ValueError:  # More digits than Python converts. As text it costs the batch nothing.
+        return digits
 
 
 def _expand(body: bytes) -> bytes:

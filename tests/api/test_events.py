@@ -132,3 +132,11 @@ def test_a_worker_finds_the_loop_once_however_long_it_goes_on(stack):
     assert (finding["level"], finding["recovered_at"]) == ("looping", None)
     assert finding["index"] < 8
     assert "charge" in finding["summary"]
+
+
+def test_an_integer_of_thousands_of_digits_costs_no_other_event(stack):
+    trace, digits = new_id(), "9" * 5000
+    batch = [{"trace_id": trace, "kind": "tool", field: "HUGE"} for field in ("result", "input_tokens", "ts")]
+    answer = post(stack, json.dumps({"events": batch}).replace('"HUGE"', digits).encode()).json()
+    assert (answer["accepted"], [entry["index"] for entry in answer["rejected"]]) == (1, [1, 2])
+    assert stored(stack, trace)[0]["result"] == digits

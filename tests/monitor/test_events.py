@@ -80,3 +80,8 @@ def test_any_json_is_rejected_or_reads_back_from_storage_unchanged(fields):
         return
     body = msgspec.json.encode(event).decode()
     assert StoredEvent.decode(body) == event
+
+
+@pytest.mark.parametrize("ts", ["2016-12-31T23:59:60Z", "2016-12-31t15:59:60.0-08:00"])
+def test_a_leap_second_is_the_second_after(ts):
+    assert clean_event({"trace_id": "t", "kind": "start", "ts": ts}).ts == 1483228800

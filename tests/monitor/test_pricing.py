@@ -28,6 +28,9 @@ def test_the_senders_own_cost_holds():
         {"model": "our-own-model"},
         {"model": None},
         {"model": "ollama/deepseek-chat"},
+        {"model": "ollama_chat/deepseek-r1"},
+        {"model": "litellm/ollama/deepseek-r1"},
+        *({"model": f"deepseek-r1:{tag}"} for tag in ("7b", "1.5B", "8x7b", "latest", "14b-qwen-distill-q4_K_M")),
         {"model": "gpt-4o", "input_tokens": None, "output_tokens": None},
     ],
 )
