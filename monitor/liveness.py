@@ -6,6 +6,7 @@ is ended by ingest, with that event.
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from typing import Any
 
 import msgspec
 from django.db import connection, transaction
@@ -108,8 +109,9 @@ def last_heartbeat(trace: Trace) -> datetime | None:
         return next((at for (at,) in db), None)
 
 
-def _read(query: str, parameter: timedelta | list[int]) -> list[_Run]:
-    with connection.cursor() as db:
+def _read(query: str, parameter: Any) -> list[_Run]:
+    with transaction.atomic(savepoint=False), connection.cursor() as db:
+        db.execute("SET LOCAL jit = off")  # For a large fleet Postgres would compile this query at every check.
         db.execute(f"SELECT coalesce(json_agg(run), '[]')::text FROM ({query}) run", [parameter])
         return msgspec.json.decode(db.fetchone()[0], type=list[_Run])
 

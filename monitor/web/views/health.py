@@ -61,7 +61,12 @@ def _analysis() -> Check:
 
 def _newest_event() -> Check:
     if at := health.newest_event():
-        return Check("Newest event", f"{age(at)} ago", "quiet", "If agents are at work, this stays at a few seconds.")
+        return Check(
+            "Newest event",
+            f"{age(at)} ago",
+            "quiet",
+            "If it grows old while agents are at work, they are not getting through.",
+        )
     return Check("Newest event", "None", "quiet", "No agent has reported yet.")
 
 
