@@ -2,16 +2,21 @@
 
 import os
 import sys
+from importlib import import_module
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
 
-# `up` would take a running stack's database for an external one, and the others use no database.
-_STANDALONE = {"up", "scan", "send", "fetch_model"}
+# `up` would take a running stack's database for an external one, and the other uses no database.
+_STANDALONE = {"up", "fetch_model"}
 
 
 def main() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "loopwatch.settings"
+    if sys.argv[1:2] in (["scan"], ["send"]):
+        # These need none of Django's apps, whose set-up would take longer than most scans.
+        import_module(f"monitor.management.commands.{sys.argv[1]}").Command().run_from_argv(sys.argv)
+        return
     if _STANDALONE.isdisjoint(sys.argv[1:2]):
         _join_running_stack()
     try:

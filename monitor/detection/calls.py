@@ -4,112 +4,90 @@ import re
 
 import msgspec
 
-from monitor.detection import results, text
-from monitor.detection.graph import agent_name, tool_name
-from monitor.detection.memory import Phrases, Sightings
-from monitor.detection.pace import Pace
+from monitor.detection import cues, results, steady, text
+from monitor.detection.call import DOCUMENT_CHARS, Call, read_call
+from monitor.detection.meaning import Meanings
+from monitor.detection.memory import Sightings
+from monitor.detection.moment import Moment
 from monitor.detection.results import Outcome
 from monitor.detection.text import Likeness
 from monitor.detection.verdicts import NEUTRAL, PROGRESS, Sign, Verdict
 from monitor.events import MARKER, Event
 
 RECENT = 5
-FIELDS = 8
-TERMS = 24
+MISSED_TERMS = 96
 SKETCH = 16
 ACKNOWLEDGEMENT_WORDS = 12
+SAME_QUESTION = 0.6
 
-_CODE = re.compile(r"[/\\=|<>{};$_@\n]|\s-|\w\.\w")
 _DECIMAL = re.compile(r"\b0\.\d+")
-
-
-class Argument(msgspec.Struct, array_like=True):
-    fingerprint: int
-    terms: list[int]  # Empty unless the value is a short phrase; nothing else can be reworded.
-    is_prose: bool
-    is_text: bool  # More than a name or a number.
-
-
-class Call(msgspec.Struct, array_like=True):
-    position: int
-    tool: str
-    request: int
-    arguments: dict[str, Argument]
-    outcome: Outcome
-    sketch: list[int]  # Of the answer, or of the error without what it quotes from the arguments.
-    was_stale: bool = False
-
-    @property
-    def is_question(self) -> bool:
-        phrases = [argument.is_prose for argument in self.arguments.values() if argument.terms]
-        return bool(phrases) and all(phrases)
-
-    def likeness(self, earlier: "Call") -> Likeness:
-        changed = [
-            (earlier.arguments[name], argument)
-            for name, argument in self.arguments.items()
-            if name in earlier.arguments and earlier.arguments[name].fingerprint != argument.fingerprint
-        ]
-        return min((text.likeness(old.terms, new.terms) for old, new in changed), default=Likeness.UNRELATED)
-
-    def resembles(self, earlier: "Call") -> bool:
-        """Whether the two came back with much the same."""
-        return len(set(self.sketch).intersection(earlier.sketch)) >= 0.7 * max(len(self.sketch), len(earlier.sketch))
 
 
 class Calls(msgspec.Struct, array_like=True):
     recent: list[Call] = []
     requests: Sightings = msgspec.field(default_factory=Sightings)
-    exchanges: Sightings = msgspec.field(default_factory=Sightings)  # A request with its result.
+    exchanges: Sightings = msgspec.field(default_factory=Sightings)
+    missed_terms: list[int] = []  # Of the questions in a row that found nothing.
+    meanings: Meanings = msgspec.field(default_factory=Meanings)
 
-    def judge(self, event: Event, position: int, progress_at: int, phrases: Phrases, pace: Pace) -> Verdict:
-        tool, arguments = tool_name(event), results.steady_arguments(results.parsed(event.args))
-        asked = results.canonical(arguments)
+    def judge(self, event: Event, now: Moment) -> tuple[Call, text.Passage | None, Verdict]:
+        """The call as read, the document that it wrote, if any, and the verdict."""
+        arguments = steady.steady_arguments(results.parsed(event.args))
+        asked = steady.canonical(arguments)
         result = event.error or results.parsed(event.result)
         body = text.leaves(result)
-        outcome = results.outcome(event, result, body)
-        request = text.fingerprint(agent_name(event), tool, asked)
-        call = Call(position, tool, request, _read_arguments(arguments), outcome, [])
-        exchange = text.fingerprint(str(request), results.steady_result(result, tool, bool(event.args)))
-        original = self.exchanges.note(exchange, position)
-        asked_before = self.requests.note(request, position) is not None
-        pace.attempt(event.ts)
-        if outcome is not Outcome.FAILURE and results.is_wait(tool, asked):
-            pace.paused_at = position
+        call = read_call(event, now.position, arguments, asked, result, body)
+        original = self.exchanges.note(call.exchange, now.position)
+        asked_before = self.requests.note(call.request, now.position) is not None
+        now.pace.attempt(event.ts)
+        if call.outcome is not Outcome.FAILURE and results.is_wait(call.tool, asked):
+            now.pace.paused_at = now.position
 
-        # Scores from 0 to 1 differ on every search, even one that finds the same passages.
-        answer = text.words(_DECIMAL.sub("", body) if "0." in body else body)
-        if outcome is Outcome.FAILURE and not MARKER.search(body):
-            quoted = set(text.words(asked))
-            answer = [word for word in answer if word not in quoted and not word[:1].isdigit()]
+        answer = _telling_words(body, asked if call.outcome is Outcome.FAILURE else "")
         hashes = text.sample(text.trigrams(answer))
         call.sketch = hashes[:SKETCH]
-        novelty = phrases.learn(hashes)
+        novelty = now.phrases.learn(hashes)
+        call.informs = novelty > (0.25 if len(answer) >= ACKNOWLEDGEMENT_WORDS else 0)
 
-        if original is not None:
-            verdict = self._judge_repeat(call, original, progress_at, pace)
-        elif outcome in (Outcome.FAILURE, Outcome.MISS, Outcome.BLANK):
-            verdict = self._judge_setback(call, progress_at, pace)
-        elif asked_before or len(answer) < ACKNOWLEDGEMENT_WORDS or text.is_partial(body):
+        is_polling = call.tool in now.settings.polling_tools and call.outcome is not Outcome.FAILURE
+        if is_polling and (original is not None or call.outcome is not Outcome.ANSWER):
+            now.pace.paused_at = now.position
+            verdict = Verdict(Sign.WAITING, original=original, moves_on=True)
+        elif original is not None:
+            verdict = self._judge_repeat(call, original, body, now)
+        elif call.outcome in (Outcome.FAILURE, Outcome.MISS, Outcome.BLANK):
+            verdict = self._judge_setback(call, arguments, body, now)
+        elif is_polling or asked_before or text.is_partial(body):
             verdict = PROGRESS
+        elif len(answer) < ACKNOWLEDGEMENT_WORDS:
+            is_brush_off = novelty == 0 and len(answer) >= 3 and results.looks_up(event)
+            verdict = Verdict(Sign.STALE, soft=0.1, wanders=True) if is_brush_off else PROGRESS
         else:
             verdict = self._judge_answer(call, novelty)
         call.was_stale = verdict.sign is Sign.STALE
         self.recent = [*self.recent[1 - RECENT :], call]
         if verdict.sign is Sign.FAILED:
-            return msgspec.structs.replace(verdict, error_class=results.error_class(body))
-        return verdict
+            verdict = msgspec.structs.replace(verdict, error_class=cues.error_class(body))
+        # A call that answers at length is more than a save, unless it names the file that it writes.
+        saves = call.has_path or len(answer) < ACKNOWLEDGEMENT_WORDS
+        writes = saves and len(asked) >= DOCUMENT_CHARS and call.outcome is not Outcome.FAILURE
+        return call, text.Passage(text.leaves(arguments)) if writes else None, verdict
 
-    def _judge_repeat(self, call: Call, original: int, progress_at: int, pace: Pace) -> Verdict:
+    def _judge_repeat(self, call: Call, original: int, body: str, now: Moment) -> Verdict:
         """The same call with the same result."""
-        outcome, paused = call.outcome, pace.paused_since(original)
-        if outcome is Outcome.FAILURE and (paused or pace.is_backing_off()):
+        outcome, pace, progress_at = call.outcome, now.pace, now.progress_at
+        paused = pace.paused_since(original)
+        if outcome is Outcome.FAILURE and (pace.rested_at > original or pace.is_backing_off()):
             return Verdict(Sign.FAILED, soft=0.25, original=original, moves_on=True)
+        if outcome is Outcome.FAILURE and paused:
+            # A wait that does not grow makes retries of a dead service slower, and no more use.
+            return Verdict(Sign.FAILED, firm=0.25, original=original)
+        paused |= outcome is not Outcome.FAILURE and pace.is_unhurried() and results.may_yet_change(call.tool, body)
         if outcome is Outcome.PENDING and pace.is_spinning() and not paused:
             return Verdict(Sign.WAITING, firm=0.1, original=original)
         if outcome is Outcome.PENDING or paused:
             is_scheduled = outcome is not Outcome.PENDING and pace.rested_at > original
-            return Verdict(Sign.WAITING, soft=0.0 if is_scheduled else 0.1, original=original, moves_on=True)
+            return Verdict(Sign.WAITING, soft=0.0 if is_scheduled else 0.04, original=original, moves_on=True)
         sign = {Outcome.FAILURE: Sign.FAILED, Outcome.MISS: Sign.EMPTY}.get(outcome, Sign.REPEAT)
         # Looking again after a change is a check, however many things are looked at. Only a third look is firm.
         if original <= progress_at:
@@ -118,22 +96,42 @@ class Calls(msgspec.Struct, array_like=True):
         is_blank_again = outcome is Outcome.BLANK and self.recent[-1].request == call.request
         return Verdict(sign, firm=1.5 if is_blank_again else 1.0, original=original)
 
-    def _judge_setback(self, call: Call, progress_at: int, pace: Pace) -> Verdict:
+    def _judge_setback(self, call: Call, arguments: dict[str, object], body: str, now: Moment) -> Verdict:
         """A call that failed or found nothing, and is no exact repeat."""
         sign = Sign.FAILED if call.outcome is Outcome.FAILURE else Sign.EMPTY
-        setbacks = [old for old in self.recent if old.position >= progress_at and old.outcome is not Outcome.ANSWER]
-        if call.outcome is Outcome.BLANK:
-            # Most blank results come from actions, so only a reworded question counts as having found nothing.
-            asked_before = any(old.tool == call.tool and call.likeness(old) is Likeness.REWORDED for old in setbacks)
-            return Verdict(sign, firm=0.6) if call.is_question and asked_before else PROGRESS
+        setbacks = [old for old in self.recent if old.position >= now.progress_at and old.outcome is not Outcome.ANSWER]
         if call.outcome is Outcome.FAILURE:
             if any(old.request == call.request for old in setbacks):
                 return NEUTRAL  # The same call fails in a new way, so something has moved.
             setbacks = [old for old in setbacks if old.outcome is not Outcome.FAILURE or call.resembles(old)]
+            # Other items cannot help with a call whose very form is refused.
+            if cues.error_class(body) == "schema" and any(old.outcome is Outcome.FAILURE for old in setbacks):
+                return Verdict(sign, firm=0.8)
         likeness = max((call.likeness(old) for old in setbacks), default=Likeness.UNRELATED)
+        if call.is_question and call.outcome is not Outcome.FAILURE:
+            likeness = self._judge_question(call, text.leaves(arguments), likeness, bool(setbacks), now)
+        if call.outcome is Outcome.BLANK:
+            # Most blank results come from actions, so only a reworded question counts as having found nothing.
+            return Verdict(sign, firm=0.6) if call.is_question and likeness is Likeness.REWORDED else PROGRESS
         if likeness is Likeness.REWORDED:
-            return Verdict(sign, firm=1.0)
-        return Verdict(sign, soft=1.0, moves_on=likeness is Likeness.UNRELATED or not call.is_question)
+            return Verdict(sign, firm=1.0, wanders=True)
+        is_next_item = likeness is Likeness.TEMPLATE or (
+            not call.is_question and all(old.tool == call.tool for old in setbacks)
+        )
+        moves_on = likeness is Likeness.UNRELATED or not call.is_question
+        return Verdict(sign, soft=1.0, moves_on=moves_on, wanders=not is_next_item)
+
+    def _judge_question(self, call: Call, question: str, likeness: Likeness, goes_on: bool, now: Moment) -> Likeness:
+        """A question may be like no single one before it, and still only reshuffle their words or their sense."""
+        terms = {term for argument in call.arguments.values() for term in argument.terms}
+        known = set(self.missed_terms) if goes_on else set()
+        self.missed_terms = [*(self.missed_terms if goes_on else []), *sorted(terms - known)][-MISSED_TERMS:]
+        if call.outcome is Outcome.MISS and len(terms) > 1 and terms <= known:
+            return Likeness.REWORDED
+        if likeness is Likeness.UNRELATED and goes_on and call.outcome is Outcome.MISS:
+            is_same = self.meanings.nearest(now.progress_at, question, now.embed) >= SAME_QUESTION
+            return Likeness.REWORDED if is_same else likeness
+        return likeness
 
     def _judge_answer(self, call: Call, novelty: float) -> Verdict:
         """A call that answered at some length, and was not made before."""
@@ -141,24 +139,23 @@ class Calls(msgspec.Struct, array_like=True):
         if novelty > 0.25:
             return PROGRESS
         if call.is_question and any(call.likeness(old) is Likeness.REWORDED for old in earlier):
-            return Verdict(Sign.STALE, firm=0.7)
+            return Verdict(Sign.STALE, firm=0.7, wanders=True)
         if call.is_question and earlier and earlier[-1].was_stale and novelty < 0.1:
-            return NEUTRAL
+            return Verdict(Sign.STALE, soft=0.1, wanders=True)
         # An edit may be answered with lines already read, and an answer much like the last few is a form filled in.
         may_write = any(argument.is_text for argument in call.arguments.values())
+        if novelty == 0 and (call.is_question or not may_write) and any(call.sketch == old.sketch for old in earlier):
+            is_form = any(call.likeness(old) is Likeness.TEMPLATE for old in earlier)
+            return PROGRESS if is_form else Verdict(Sign.STALE, soft=0.1, wanders=True)
         if novelty > 0.15 or may_write or any(call.resembles(old) for old in earlier):
             return PROGRESS
-        return Verdict(Sign.STALE, firm=0.4)
+        return Verdict(Sign.STALE, firm=0.4, wanders=True)
 
 
-def _read_arguments(arguments: dict[str, object]) -> dict[str, Argument]:
-    read = {}
-    for name in sorted(arguments)[:FIELDS]:
-        whole = results.canonical(arguments[name])
-        words = text.words(whole) if len(whole) < 400 and not text.is_partial(whole) else []
-        is_phrase = 0 < len(words) <= TERMS and (whole.isalpha() or "," in whole or text.is_phrase(whole))
-        is_prose = is_phrase and isinstance(arguments[name], str) and not _CODE.search(whole)
-        read[name[:40]] = Argument(
-            text.fingerprint(whole), text.terms(words) if is_phrase else [], is_prose, text.is_phrase(whole)
-        )
-    return read
+def _telling_words(body: str, quoted: str) -> list[bytes]:
+    """A result's words without search scores, which always differ. An error also loses what it quotes, and numbers."""
+    words = text.words(_DECIMAL.sub("", body) if "0." in body else body)
+    if not quoted or MARKER.search(body):
+        return words
+    left_out = set(text.words(quoted))
+    return [word for word in words if word not in left_out and not word[:1].isdigit()]

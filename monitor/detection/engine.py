@@ -11,14 +11,16 @@ from monitor.detection.graph import Graph, Walk, agent_name, tool_name
 from monitor.detection.kinds import name_loop
 from monitor.detection.meaning import Embed
 from monitor.detection.memory import Phrases
+from monitor.detection.moment import Moment
+from monitor.detection.pace import Pace
 from monitor.detection.progress import Progress
 from monitor.detection.settings import Settings
 from monitor.detection.streak import Step, Streak
-from monitor.detection.verdicts import Sign
+from monitor.detection.verdicts import Sign, Verdict
 from monitor.detection.wording import explain
 from monitor.events import STEP_KINDS, Event
 
-VERSION = b"\x06"  # Raise it whenever the shape or the meaning of the state changes.
+VERSION = b"\x07"  # Raise it whenever the shape or the meaning of the state changes.
 TRAIL = 40
 DISMISSED = 32
 _DEFAULTS = Settings()
@@ -26,6 +28,9 @@ _DEFAULTS = Settings()
 
 class _State(msgspec.Struct, array_like=True):
     position: int = 0
+    progress_at: int = -1
+    framework: str | None = None
+    pace: Pace = msgspec.field(default_factory=Pace)
     phrases: tuple[bytes, bytes] = (b"", b"")
     progress: Progress = msgspec.field(default_factory=Progress)
     walk: Walk = msgspec.field(default_factory=Walk)
@@ -73,14 +78,19 @@ class Engine:
         state, position = self._state, self._state.position
         state.position += 1
         hops = state.walk.follow(event)
-        verdict = state.progress.judge(event, position, self._phrases, self._settings)
+        state.framework = state.framework or event.framework
+        state.pace.tick(event, position)
+        now = Moment(position, state.progress_at, self._phrases, state.pace, self._settings, self._embed)
+        verdict = state.progress.judge(event, now)
+        if verdict.sign is Sign.PROGRESS:
+            state.progress_at = position
         tool = tool_name(event) if event.kind == "tool" else None
         step = Step(position, agent_name(event), tool, event.to, hops, verdict)
         if event.kind in STEP_KINDS or verdict.is_waste:
             state.trail.append(step)
             del state.trail[:-TRAIL]
-        if verdict.sign is Sign.PROGRESS or self._ends_storm(event):
-            self._recover(position)
+        if (resumed_at := self._resumed_at(event, verdict, position)) is not None:
+            self._recover(resumed_at)
             return
         if state.streak is None:
             if not verdict.is_waste:
@@ -104,9 +114,21 @@ class Engine:
     def graph(self) -> Graph:
         return self._state.walk.graph()
 
-    def _ends_storm(self, event: Event) -> bool:
+    def _resumed_at(self, event: Event, verdict: Verdict, position: int) -> int | None:
+        """Where progress resumed, if this event shows that it has."""
         streak = self._state.streak
-        return event.kind == "llm" and not event.error and streak is not None and set(streak.counts) == {Sign.REFUSED}
+        if streak is None:
+            return position if verdict.sign is Sign.PROGRESS else None
+        if verdict.firm:
+            streak.stirred_at = None
+        elif verdict.sign is Sign.PROGRESS or event.kind == "end":
+            if streak.stirred_at is not None or event.kind == "end":
+                return streak.stirred_at
+            if not (verdict.is_slight and self._state.open):
+                return position
+            streak.stirred_at = position
+        ends_storm = event.kind == "llm" and not event.error and set(streak.counts) == {Sign.REFUSED}
+        return position if ends_storm else None
 
     def _charge(self, streak: Streak, event: Event) -> None:
         streak.charge(event)
@@ -115,8 +137,8 @@ class Engine:
 
     def _report(self, streak: Streak, level: Level, position: int) -> None:
         known = self._state.open
-        loop = name_loop(streak, self._state.trail, self._state.walk)
-        wording = explain(loop)
+        loop = name_loop(streak, self._state.trail, self._state.walk, self._state.progress.closing.token_at is not None)
+        wording = explain(loop, streak.onset, self._state.framework)
         finding = Finding(
             key=streak.onset,
             kind=loop.kind,
@@ -135,7 +157,9 @@ class Engine:
             wasted_usd=streak.usd,
         )
         # A long run that stumbles the same way on every item would otherwise raise a finding per item.
-        if known or level == "looping" or _pattern(finding) not in self._state.dismissed:
+        pattern = text.fingerprint(loop.kind, loop.error_class, loop.tool or "")
+        if known or level == "looping" or pattern not in self._state.dismissed:
+            streak.pattern = pattern
             self._update(finding)
 
     def _update(self, finding: Finding) -> None:
@@ -144,11 +168,7 @@ class Engine:
 
     def _recover(self, position: int) -> None:
         state = self._state
-        if state.open:
+        if state.open and state.streak:
             state.closed.append(msgspec.structs.replace(state.open, recovered_at=position))
-            state.dismissed = [*state.dismissed[1 - DISMISSED :], _pattern(state.open)]
+            state.dismissed = [*state.dismissed[1 - DISMISSED :], state.streak.pattern]
         state.streak = state.open = None
-
-
-def _pattern(finding: Finding) -> int:
-    return text.fingerprint(finding.kind, finding.error_class, *(node.name for node in finding.cycle))

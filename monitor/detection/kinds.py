@@ -14,6 +14,8 @@ _CALL_KINDS = {
     Sign.REPEAT: "repeat_call",
     Sign.STALE: "stale_results",
 }
+_WAIT_KINDS = {Sign.WAITING: "polling", Sign.REFUSED: "retry_storm"}
+_COUNTING_KINDS = {Sign.CHANT: "self_repeat", Sign.TWEAK: "refinement", Sign.UNFIXED: "fruitless_fixes"}
 DEEP_DELEGATION = 4
 
 
@@ -21,37 +23,39 @@ class Loop(msgspec.Struct, frozen=True):
     kind: str
     agent: str
     tool: str | None
+    speakers: list[str]
     cycle: list[Node]
     repeats: int
     error_class: str
+    context: int
 
 
-def name_loop(streak: Streak, trail: list[Step], walk: Walk) -> Loop:
+def name_loop(streak: Streak, trail: list[Step], walk: Walk, is_past_stop: bool) -> Loop:
     """`trail` is the latest steps of the trace, of which the last is wasted."""
     steps = [step for step in trail if step.position >= streak.onset]
     wasted = [step for step in steps if step.verdict.is_waste]
-    calls = [step for step in wasted if step.tool]
-    signs = Counter(step.verdict.sign for step in calls or wasted)
-    last = wasted[-1]
-    if last.verdict.sign is Sign.CHANT:
-        return Loop("self_repeat", last.agent, None, [], last.verdict.times, "")
+    # A sign that keeps its own count says the most. After that, calls say more than the talk between them.
+    telling = [s for s in wasted if s.verdict.sign in _COUNTING_KINDS] or [s for s in wasted if s.tool] or wasted
+    signs = Counter(step.verdict.sign for step in telling)
     sign = signs.most_common(1)[0][0]
-    last = next(step for step in reversed(calls or wasted) if step.verdict.sign is sign)
+    last = next(step for step in reversed(telling) if step.verdict.sign is sign)
     lap = _last_lap(trail, last)
-    cycle = walk.cycle([hop for step in lap for hop in step.hops])
-    counted: tuple[Sign, ...] = (sign,)
-    if sign is Sign.WAITING:
-        kind = "polling"
-    elif sign is Sign.REFUSED:
-        kind = "retry_storm"
-    elif calls:
+    cycle = [] if sign is Sign.CHANT else walk.cycle([hop for step in lap for hop in step.hops])
+    speakers = sorted({step.agent for step in steps + lap})
+    if sign in _COUNTING_KINDS:
+        kind, repeats = _COUNTING_KINDS[sign], last.verdict.times
+    elif sign in _WAIT_KINDS:
+        kind, repeats = _WAIT_KINDS[sign], streak.counts[sign]
+    elif streak.is_drifting:
+        kind, repeats = "context_drift", streak.wanderings
+    elif last.tool:
         kind = _call_kind(sign, lap)
-        counted = counted if kind == _CALL_KINDS[sign] else CALL_SIGNS
+        repeats = streak.count((sign,) if kind == _CALL_KINDS[sign] else CALL_SIGNS)
     else:
-        kind, counted = _talk_kind(signs, steps, lap, cycle), TALK_SIGNS
-    repeats = sum(streak.counts.get(each, 0) for each in counted)
+        kind = "ignored_stop" if is_past_stop else _talk_kind(signs, steps, len(speakers), cycle)
+        repeats = streak.count(TALK_SIGNS)
     error_class = next((step.verdict.error_class for step in reversed(wasted) if step.verdict.error_class), "")
-    return Loop(kind, last.agent, last.tool, cycle, repeats, error_class)
+    return Loop(kind, last.agent, last.tool, speakers, cycle, repeats, error_class, streak.context)
 
 
 def _last_lap(steps: list[Step], last: Step) -> list[Step]:
@@ -73,13 +77,16 @@ def _call_kind(sign: Sign, lap: list[Step]) -> str:
     return _CALL_KINDS[sign]
 
 
-def _talk_kind(signs: Counter[Sign], steps: list[Step], lap: list[Step], cycle: list[Node]) -> str:
-    if signs[Sign.BLANK] * 3 >= signs.total():
+def _talk_kind(signs: Counter[Sign], steps: list[Step], speakers: int, cycle: list[Node]) -> str:
+    if signs[Sign.FAREWELL] * 2 >= signs.total() and not signs[Sign.BLANK]:
+        return "farewell"
+    if (signs[Sign.BLANK] + signs[Sign.STOCK]) * 3 >= signs.total():
         return "auto_reply"
     addressees = [step.to for step in steps if step.to]
     if len(addressees) >= DEEP_DELEGATION and len(set(addressees)) == len(addressees) and not cycle:
         return "delegation"
-    speakers = {step.agent for step in steps + lap}
-    if len(speakers) > 1:
-        return "ping_pong" if len(speakers) == 2 else "cycle"
+    if speakers <= 2 and signs[Sign.RESTATED] * 2 > signs.total():
+        return "paraphrase"
+    if speakers > 1:
+        return "ping_pong" if speakers == 2 else "cycle"
     return "paraphrase" if signs[Sign.RESTATED] else "repeat_message"

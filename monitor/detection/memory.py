@@ -1,11 +1,24 @@
 """What a trace has already seen, in bounded space. Forgetting can only make a step look new, never stale."""
 
 import struct
+from itertools import filterfalse
+from typing import TypeVar
 
 import msgspec
 
 GENERATION = 1500
 SIGHTINGS = 128
+
+Value = TypeVar("Value")
+
+
+def remember(latest: dict[int, Value], key: int, value: Value, limit: int) -> Value | None:
+    """Store the value, forget the oldest past the limit, and return what the key held before."""
+    before = latest.pop(key, None)
+    latest[key] = value
+    if len(latest) > limit:
+        del latest[next(iter(latest))]
+    return before
 
 
 class Phrases:
@@ -17,7 +30,7 @@ class Phrases:
 
     def learn(self, hashes: list[int]) -> float:
         """Remember the hashes, and return the share of them that was new."""
-        fresh = [value for value in hashes if value not in self._new]
+        fresh = list(filterfalse(self._new.__contains__, hashes))
         novelty = (len(fresh) - len(self._old.intersection(fresh))) / len(hashes)
         self._new.update(fresh)
         self._new_bytes += struct.pack(f"<{len(fresh)}I", *fresh)
@@ -37,8 +50,4 @@ class Sightings(msgspec.Struct, array_like=True):
 
     def note(self, fingerprint: int, position: int) -> int | None:
         """Record a sighting, and return the position of the one before it."""
-        last = self.seen.pop(fingerprint, None)
-        self.seen[fingerprint] = position
-        if len(self.seen) > SIGHTINGS:
-            del self.seen[next(iter(self.seen))]
-        return last
+        return remember(self.seen, fingerprint, position, SIGHTINGS)

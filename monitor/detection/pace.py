@@ -4,31 +4,39 @@ from itertools import pairwise
 
 import msgspec
 
-from monitor.detection.settings import Settings
+from monitor.detection.cues import error_class
 from monitor.events import Event
 
-REST = 4  # In pauses. A shorter gap before a model speaks may be only the model thinking.
+IDLE_SECONDS = 2.0  # A pause, where the trace accounts for the time that its model takes.
+PAUSE_SECONDS = 15.0  # A pause, where the gap may also hold a model call.
+REST_SECONDS = 60.0  # Longer than a model thinks: a schedule.
 BACKOFF_GROWTH = 1.4
 BACKOFF_SECONDS = 0.5
 SPIN_SECONDS = 1.0
+POLL_SECONDS = 4.0
 
 
 class Pace(msgspec.Struct, array_like=True):
     ts: float | None = None
+    previous: str = ""  # The kind of the last event.
+    previous_tool: str | None = None
+    reports_model: bool = False
     paused_at: int = -1  # The position of the latest event that followed a pause.
     rested_at: int = -1
     attempt_ts: float | None = None
     gaps: list[float] = []  # Between the latest attempts.
 
-    def tick(self, event: Event, position: int, settings: Settings) -> None:
-        if event.ts is None:
-            return
-        pauses = 0 if self.ts is None else (event.ts - self.ts) / 15
-        if pauses >= REST:
-            self.paused_at = self.rested_at = position
-        elif pauses >= 1 and (event.kind != "llm" or event.error):
-            self.paused_at = position
-        self.ts = event.ts
+    def tick(self, event: Event, position: int) -> None:
+        if event.ts is not None:
+            if self.ts is not None and not self._was_busy(event):
+                gap = event.ts - self.ts
+                if gap >= REST_SECONDS:
+                    self.rested_at = position
+                if gap >= self._shortest_pause(event):
+                    self.paused_at = position
+            self.ts = event.ts
+        self.previous, self.previous_tool = event.kind, event.tool
+        self.reports_model |= event.kind == "llm"
 
     def attempt(self, ts: float | None) -> None:
         """Note a tool call or a failed model call."""
@@ -46,3 +54,23 @@ class Pace(msgspec.Struct, array_like=True):
 
     def is_spinning(self) -> bool:
         return bool(self.gaps) and self.gaps[-1] < SPIN_SECONDS
+
+    def is_unhurried(self) -> bool:
+        return bool(self.gaps) and self.gaps[-1] >= POLL_SECONDS
+
+    def _was_busy(self, event: Event) -> bool:
+        """Whether the gap before this event went on the call itself. A slow failure is no backoff.
+
+        A tool that blocks and then answers is left out, since that is how a long poll looks.
+        """
+        if self.previous == "wait":
+            return event.kind == "llm" or (event.kind == "tool" and bool(event.error))
+        return event.kind == "tool" and error_class(event.error or "") == "timeout"
+
+    def _shortest_pause(self, event: Event) -> float:
+        if event.kind == "llm":
+            return PAUSE_SECONDS if event.error else REST_SECONDS
+        # After a call has returned, and before the next is begun or the same is made again, nothing else took time.
+        is_again = event.kind == "tool" and event.tool == self.previous_tool and event.batch is None
+        is_accounted_for = self.reports_model and self.previous == "tool" and (event.kind == "wait" or is_again)
+        return IDLE_SECONDS if is_accounted_for else PAUSE_SECONDS

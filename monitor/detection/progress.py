@@ -1,47 +1,60 @@
-"""The one question asked of every event: what did it bring?"""
+"""The one question asked of every event: what did it bring?
+
+`calls` and `talk` judge a step by itself. `attempts`, `rounds`, `drafts`, `asks` and `closing` look for ruts,
+in which steps that seem new are part of going round, and they overrule that first verdict.
+"""
 
 import msgspec
 
-from monitor.detection import results
+from monitor.detection import cues, text
+from monitor.detection.asks import Asks
+from monitor.detection.attempts import Attempts
 from monitor.detection.calls import Calls
-from monitor.detection.memory import Phrases
-from monitor.detection.pace import Pace
-from monitor.detection.settings import Settings
+from monitor.detection.closing import Closing
+from monitor.detection.drafts import Drafts
+from monitor.detection.graph import agent_name
+from monitor.detection.moment import Moment
+from monitor.detection.rounds import Rounds
 from monitor.detection.talk import Talk
 from monitor.detection.verdicts import NEUTRAL, PROGRESS, Sign, Verdict
 from monitor.events import Event
 
+SLIGHT_WORDS = 12
 NARRATION = 3  # Messages this soon after a tool call are taken to be about it.
 
 
 class Progress(msgspec.Struct, array_like=True):
     calls: Calls = msgspec.field(default_factory=Calls)
     talk: Talk = msgspec.field(default_factory=Talk)
-    pace: Pace = msgspec.field(default_factory=Pace)
-    progress_at: int = 0
+    attempts: Attempts = msgspec.field(default_factory=Attempts)
+    rounds: Rounds = msgspec.field(default_factory=Rounds)
+    drafts: Drafts = msgspec.field(default_factory=Drafts)
+    asks: Asks = msgspec.field(default_factory=Asks)
+    closing: Closing = msgspec.field(default_factory=Closing)
     batch: str | None = None  # The parallel batch that has already had its say.
     last_call: Sign = Sign.PROGRESS
     messages_since_call: int = NARRATION
     refusals: int = 0  # Model calls failed in a row.
     refused_model: str | None = None
 
-    def judge(self, event: Event, position: int, phrases: Phrases, settings: Settings) -> Verdict:
-        self.pace.tick(event, position, settings)
+    def judge(self, event: Event, now: Moment) -> Verdict:
         if event.kind == "tool":
-            verdict = self._judge_call(event, position, phrases)
-        elif event.kind in ("message", "handoff"):
-            verdict = self._judge_talk(event, position, phrases)
-        elif event.kind == "llm":
-            verdict = self._judge_model_call(event, position)
-        else:
-            verdict = NEUTRAL
-        if verdict.sign is Sign.PROGRESS:
-            self.progress_at = position
-        return verdict
+            return self._judge_call(event, now)
+        if event.kind in ("message", "handoff"):
+            return self._judge_talk(event, now)
+        return self._judge_model_call(event, now) if event.kind == "llm" else NEUTRAL
 
-    def _judge_call(self, event: Event, position: int, phrases: Phrases) -> Verdict:
-        verdict = self.calls.judge(event, position, self.progress_at, phrases, self.pace)
+    def _judge_call(self, event: Event, now: Moment) -> Verdict:
+        call, written, verdict = self.calls.judge(event, now)
+        verdict = self.rounds.review(call, self.attempts.review(call, verdict))
+        subject = call.destination if written else None
+        is_no_form = call.has_path or verdict.sign is Sign.REPEAT
+        verdict = self.drafts.review(subject, written, now.position, is_no_form) or verdict
         self.messages_since_call = 0
+        if verdict.sign is Sign.PROGRESS:
+            self.drafts.forget_all_but(subject)
+            self.asks, self.closing = Asks(), Closing()
+            self.talk.note_work()
         # Calls made together are one decision: none of them could learn from another's result.
         if verdict.is_waste and event.batch is not None and event.batch == self.batch:
             return NEUTRAL
@@ -49,33 +62,50 @@ class Progress(msgspec.Struct, array_like=True):
         self.last_call = verdict.sign
         return verdict
 
-    def _judge_talk(self, event: Event, position: int, phrases: Phrases) -> Verdict:
-        verdict = self.talk.judge(event, position, self.progress_at, phrases, self.pace)
+    def _judge_talk(self, event: Event, now: Moment) -> Verdict:
+        route = text.fingerprint(agent_name(event), event.to or "")
+        said = text.Passage(event.content or "")
+        verdict = self.talk.judge(event, route, said, now)
         if event.role == "human":
+            self.attempts, self.rounds = Attempts(), Rounds()
+            self.drafts, self.asks, self.closing = Drafts(), Asks(), Closing()
             self.last_call = Sign.PROGRESS
             return PROGRESS
         self.messages_since_call += 1
         narrates = self.messages_since_call <= NARRATION
+        if verdict.sign is not Sign.CHANT:
+            verdict = self._review_talk(event, route, said, now, verdict)
         if verdict.sign is Sign.NEWS:
-            return NEUTRAL if narrates and self.last_call is not Sign.PROGRESS else PROGRESS
-        if not narrates or verdict.sign is Sign.CHANT:
+            in_a_rut = self.asks.holds_for or self.drafts.holds_for
+            if in_a_rut or (narrates and self.last_call is not Sign.PROGRESS):
+                return NEUTRAL
+            is_slight = len(said.words) <= SLIGHT_WORDS and not narrates and not any(term & 1 for term in said.terms)
+            return Verdict(Sign.PROGRESS, is_slight=is_slight)
+        if not narrates or verdict.sign in (Sign.CHANT, Sign.PAST_STOP):
             return verdict
         # Where tools do the work their results decide, and stock phrases between them weigh little.
         if self.last_call in (Sign.PROGRESS, Sign.WAITING) or not verdict.is_waste:
             return NEUTRAL
         return Verdict(verdict.sign, soft=0.5, original=verdict.original)
 
-    def _judge_model_call(self, event: Event, position: int) -> Verdict:
+    def _review_talk(self, event: Event, route: int, said: text.Passage, now: Moment, verdict: Verdict) -> Verdict:
+        if now.pace.rested_at == now.position:
+            self.drafts, self.asks, self.closing = Drafts(), Asks(), Closing()
+        verdict = self.asks.review(route, len(said.words), verdict)
+        verdict = self.drafts.review(route, said, now.position, verdict.original is not None) or verdict
+        return self.closing.review(event, route, len(said.words), now.position, verdict)
+
+    def _judge_model_call(self, event: Event, now: Moment) -> Verdict:
         if not event.error:
             self.refusals = 0
             return NEUTRAL
-        self.pace.attempt(event.ts)
+        now.pace.attempt(event.ts)
         if event.batch is not None and event.batch == self.batch:
             return NEUTRAL
         self.batch = event.batch
         self.refusals = self.refusals + 1 if event.model == self.refused_model else 1
         self.refused_model = event.model
-        error_class = results.error_class(event.error)
-        if self.refusals == 1 or self.pace.paused_at == position or self.pace.is_backing_off():
+        error_class = cues.error_class(event.error)
+        if self.refusals == 1 or now.pace.paused_at == now.position or now.pace.is_backing_off():
             return Verdict(Sign.REFUSED, soft=0.25, error_class=error_class, moves_on=self.refusals > 1)
         return Verdict(Sign.REFUSED, firm=0.5, error_class=error_class)

@@ -1,6 +1,7 @@
 """Text as numbers that can be compared and kept. CRC-32 is used because it is the same in every process."""
 
 import re
+import unicodedata
 from enum import IntEnum
 from functools import lru_cache
 from hashlib import blake2b
@@ -9,6 +10,7 @@ from zlib import crc32
 from monitor.events import MARKER
 
 SAMPLE = 96
+SHORT_WORDS = 60  # Rewording breaks every trigram of a text this short, so it is also read word by word.
 
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces, so each character is a word; so is each emoji.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
@@ -26,9 +28,24 @@ class Likeness(IntEnum):
     REWORDED = 2
 
 
+class Passage:
+    """A text, read once for all who judge it."""
+
+    __slots__ = ("is_partial", "sample", "terms", "times", "words")
+
+    def __init__(self, text: str) -> None:
+        self.is_partial = is_partial(text)
+        self.words = words(text)
+        self.terms = terms(self.words) if len(self.words) <= SHORT_WORDS else []
+        hashes = trigrams(self.words)
+        self.sample = sample(hashes)
+        self.times = len(self.words) // len(hashes)  # How often its words come round.
+
+
 def fingerprint(*parts: str) -> int:
     """Wider than a CRC, since equal fingerprints are taken as proof of a repeat."""
-    return int.from_bytes(blake2b("\x00".join(parts).encode(errors="replace"), digest_size=7).digest())
+    whole = unicodedata.normalize("NFKC", "\x00".join(parts))
+    return int.from_bytes(blake2b(whole.encode(errors="replace"), digest_size=7).digest())
 
 
 def without_markers(text: str) -> str:
@@ -44,7 +61,7 @@ def is_partial(text: str) -> bool:
 def words(text: str) -> list[bytes]:
     text = without_markers(text)
     if not text.isascii():
-        text = _BEYOND_ASCII.sub(_space_out, text)
+        text = _BEYOND_ASCII.sub(_space_out, unicodedata.normalize("NFKC", text))
     return text.encode().translate(_ASCII_WORDS).split()
 
 
@@ -65,10 +82,12 @@ def is_phrase(text: str) -> bool:
 
 def terms(text_words: list[bytes]) -> list[int]:
     """A small number for each word, odd if it holds a digit. Other words lose their endings."""
-    return [
-        crc32(word[:6]) & 0xFFFFFE if word.isalpha() or not word.isascii() else crc32(word) & 0xFFFFFF | 1
-        for word in text_words
-    ]
+    return list(map(_term, text_words))
+
+
+@lru_cache(maxsize=16384)
+def _term(word: bytes) -> int:
+    return crc32(word[:6]) & 0xFFFFFE if word.isalpha() or not word.isascii() else crc32(word) & 0xFFFFFF | 1
 
 
 def trigrams(text_words: list[bytes]) -> set[int]:
@@ -79,6 +98,11 @@ def trigrams(text_words: list[bytes]) -> set[int]:
 
 def sample(hashes: set[int]) -> list[int]:
     """The lowest hashes, so that like texts are sampled at like places."""
+    if len(hashes) > 2 * SAMPLE:
+        # Hashes are spread evenly, so all but a few can be left out of the sort.
+        low = list(filter((2**32 * SAMPLE * 3 // 2 // len(hashes)).__gt__, hashes))
+        if len(low) >= SAMPLE:
+            return sorted(low)[:SAMPLE]
     return sorted(hashes)[:SAMPLE]
 
 

@@ -19,10 +19,15 @@ class Sign(IntEnum):
     BLANK = 10
     CHANT = 11
     REFUSED = 12  # By the model's provider.
+    UNFIXED = 13  # A check fails as it did before the latest change.
+    TWEAK = 14
+    FAREWELL = 15
+    PAST_STOP = 16
+    STOCK = 17  # "Continue", or the last speaker's own words given back.
 
 
-CALL_SIGNS = (Sign.FAILED, Sign.EMPTY, Sign.REPEAT, Sign.STALE)
-TALK_SIGNS = (Sign.ECHO, Sign.RESTATED, Sign.BLANK)
+CALL_SIGNS = (Sign.FAILED, Sign.EMPTY, Sign.REPEAT, Sign.STALE, Sign.UNFIXED)
+TALK_SIGNS = (Sign.ECHO, Sign.RESTATED, Sign.BLANK, Sign.STOCK, Sign.FAREWELL, Sign.PAST_STOP)
 
 
 class Verdict(msgspec.Struct, frozen=True, array_like=True):
@@ -33,8 +38,10 @@ class Verdict(msgspec.Struct, frozen=True, array_like=True):
     soft: float = 0.0
     original: int | None = None  # The position of the step that this one repeats.
     error_class: str = ""
-    times: int = 1  # For a chant, how often the words come round.
+    times: int = 1  # How often a chant or a rut has come round.
     moves_on: bool = False  # To another item, or after a wait. That speaks against the waste before it.
+    wanders: bool = False  # Another question, or another place to look, and not the next item of a batch.
+    is_slight: bool = False  # Progress of a few new words. A loop of talk is over only if more follows.
     is_glaring: bool = False  # Suspect by itself.
 
     @property

@@ -35,16 +35,16 @@ def events(run):
     return [clean_event({"trace_id": "t", **event}) for event in run]
 
 
-def fed(run):
-    engine = Engine()
+def fed(run, **options):
+    engine = Engine(**options)
     for event in events(run):
         engine.feed(event)
     return engine
 
 
-def findings(run):
-    return fed(run).take_findings()
+def findings(run, **options):
+    return fed(run, **options).take_findings()
 
 
-def loops(run):
-    return [finding for finding in findings(run) if finding.level == "looping"]
+def loops(run, **options):
+    return [finding for finding in findings(run, **options) if finding.level == "looping"]

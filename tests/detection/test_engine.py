@@ -103,7 +103,7 @@ def test_a_finding_rises_then_recovers_and_is_taken_once():
 def test_a_finding_says_what_repeats_and_what_it_has_cost():
     thought = llm(input_tokens=90, output_tokens=10, cost_usd=0.25)
     (found,) = findings([thought, FAILURE] * 4 + [thought])
-    assert found.summary == "worker's calls to save failed 4 times with no progress between them"
+    assert found.summary == "worker's calls to save failed 4 times with no progress, since #1"
     assert (found.onset, found.evidence, found.cycle) == (1, [1, 3, 5, 7], [Node("tool", "save")])
     assert (found.error_class, found.wasted_tokens, found.wasted_usd) == ("permission", 400, 1.0)
     assert "credentials" in found.fix

@@ -1,5 +1,8 @@
 import pytest
 
+from monitor import embedding
+from monitor.detection import Settings
+from tests.detection import talks
 from tests.detection.runs import ITEMS, SHAPES, call, findings, hidden, llm, loops, paced, say
 
 QUERIES = [
@@ -24,7 +27,141 @@ def each(make):
     return [event for number, item in enumerate(ITEMS) for event in make(number, item)]
 
 
+def with_context(run, start, growth):
+    """A model call before each step, as the context fills a window of 128,000 tokens."""
+    calls = (llm(input_tokens=start + at * growth, context_window=128_000) for at in range(len(run)))
+    return [event for pair in zip(calls, run, strict=True) for event in pair]
+
+
+def revisions(changes):
+    """ESSAY, with this many more of its words replaced each time."""
+    words, replaced = ESSAY.split(), 0
+    for number, count in enumerate(changes):
+        for at in range(replaced, replaced + count):
+            words[at * 7 % len(words)] = f"{ITEMS[number]}ish"
+        replaced += count
+        yield " ".join(words)
+
+
+def reviewed(drafts):
+    notes = (
+        f"Perhaps mention {item}, or trim a little" if at % 2 else f"Try {item} here" for at, item in enumerate(ITEMS)
+    )
+    return [
+        e
+        for draft, note in zip(drafts, notes, strict=False)
+        for e in (say("writer", draft, "critic"), say("critic", note, "writer"))
+    ]
+
+
+ESSAY = (
+    "The harbour town woke slowly as fishing boats came home through thin mist, and gulls gathered above the market "
+    "where traders laid out crates of silver herring. Children ran along wet cobbles towards school while their "
+    "parents opened shutters, swept doorsteps and argued cheerfully about weather, prices and football."
+)
+EVER_SMALLER = [0, 8, 4, 3, 2, 1, 1, 1, 1, 1]
+SUBJECTS = ["sabbatical rules", "who founded us", "parking near town", "canteen menu today", "old tax forms"]
+SUBJECTS += ["printer driver download", "fire drill dates", "visitor badge colours", "lift repair log", "bike shed key"]
+THANKS = ["Thank you for your help!", "You're welcome, any time.", "Thanks again, take care.", "You too. Goodbye!"]
+THANKS += [
+    "Bye, have a lovely day.",
+    "Same to you, it was a pleasure.",
+    "Much appreciated. Farewell!",
+    "Cheers, friend.",
+]
+THANKS += ["All the best to you.", "Glad I could help, talk soon."]
+SUMMARIES = ["The report is ready.", "Everything is finished.", "Nothing is left to do.", "My work here is complete."]
+ASKS = [
+    "Please search for a list of all past winners and their dates of birth.",
+    "Search another source for the dates of birth of all past winners, please.",
+    "Find a list of past winners, and search it for all their dates of birth.",
+    "Please find the dates of birth of the past winners in another list.",
+    "For all past winners on the list, please search for dates of birth.",
+    "Search for another list of the winners and find their birth dates, all of them.",
+    "The dates of birth of all the winners: please find a source for them.",
+    "Another source, please, for the list of past winners and their birth dates.",
+    "Find all of their dates of birth in a source for the past winners.",
+]
+FILES = [call("read", {"path": f"{item}.py"}, section) for item, section in zip(ITEMS[:4], SECTIONS, strict=False)]
+
 LOOPS = {
+    "a clock and a counter": (
+        "repeat_call",
+        each(lambda n, _: [call("rate", {"of": "EUR"}, {"rate": 2, "meta": {"seq": n, "ts": f"10:0{n}"}})]),
+    ),
+    "a finished job still polled": ("repeat_call", paced([call("job_status", {"id": 1}, "completed")] * 8, 5)),
+    "the same thing made again": (
+        "cycle",
+        each(lambda n, _: [call("create", {"text": PASSAGE}, {"id": n, "ok": True}), call("count", {}, n)]),
+    ),
+    **{
+        f"reworded for a blank {blank!r}": ("empty_retry", [call("kb", {"query": query}, blank) for query in QUERIES])
+        for blank in ("", None)
+    },
+    "reshuffled words with no spaces": (
+        "empty_retry",
+        [
+            call("kb", {"query": f"{a} {b}"}, "")
+            for a in ("退款规定", "退货政策", "如何退换")
+            for b in ("境外用户", "国际订单", "海淘商品", "外国买家")
+        ],
+    ),
+    "a failure as a flag": ("error_retry", [call("save", {"id": 1}, {"ok": False, "why": "locked"})] * 4),
+    "schema mismatch": (
+        "error_retry",
+        each(lambda _, item: [call("book", {item: "noon"}, "1 validation error for Booking: slot: Field required")]),
+    ),
+    "slow timeouts": ("error_retry", paced([call("pay", {"id": 1}, error="timed out")] * 4, 30)),
+    "slow retries of a dead service": ("error_retry", paced([call("pay", {"id": 1}, error="refused")] * 20, 20)),
+    "fixes that change nothing": (
+        "fruitless_fixes",
+        each(lambda n, _: [call("edit", {"path": "a.py", "line": n}, "ok"), call("test", {}, "FAILED test_sum")]),
+    ),
+    "old ground in no order": (
+        "cycle",
+        [
+            event
+            for n, at in enumerate([0, 1, 2, 3, 1, 0, 2, 0, 3, 2, 1, 3, 0, 1, 2])
+            for event in (FILES[at], call("note", {"text": f"idea number {n}"}, "noted"))[: 1 + (n % 3 == 0)]
+        ],
+    ),
+    "a storm of server errors": ("retry_storm", [llm(error="503 Service Unavailable")] * 12),
+    "a coordinator and its specialists": (
+        "cycle",
+        [step for name in ("tax", "legal", "sales") for step in (handoff("lead", name), handoff(name, "lead"))] * 3,
+    ),
+    "continue": ("auto_reply", [say("bot", "The table is above.", "proxy"), say("proxy", "continue", "bot")] * 6),
+    "echoes": (
+        "auto_reply",
+        [say("bot", "The table is above.", "proxy"), say("proxy", "The table is above.", "bot")] * 5,
+    ),
+    "thanks after the work": ("farewell", talks.dialogue("a", "b", THANKS)),
+    **{
+        f"stop token {token}": (
+            "ignored_stop",
+            [step for done in SUMMARIES for step in (say("bot", f"{done} {token}", "proxy"), say("proxy", "", "bot"))],
+        )
+        for token in ("TERMINATE", "TERMINATE.", "**TERMINATE**", '{"final": true}')
+    },
+    "a final flag": ("ignored_stop", [say("bot", done, final=True) for done in SUMMARIES]),
+    "one request reworded, whatever the answers": (
+        "paraphrase",
+        [
+            step
+            for ask, page in zip(ASKS, SECTIONS, strict=False)
+            for step in (say("lead", ask, "web"), say("web", page, "lead"))
+        ],
+    ),
+    "ever smaller revisions": ("refinement", reviewed(revisions(EVER_SMALLER))),
+    "ever smaller saves": (
+        "refinement",
+        [call("write", {"path": "a.md", "text": t}, "ok") for t in revisions(EVER_SMALLER)],
+    ),
+    "a full window": ("context_drift", with_context([call("search", {"q": q}, []) for q in SUBJECTS], 100_000, 500)),
+    "a swelling context": (
+        "context_drift",
+        with_context(each(lambda _, item: [call("fetch", {"url": item}, "Sign in to read more.")]), 2000, 4000),
+    ),
     "same call": ("repeat_call", [call("weather", {"city": "Oslo"}, "4 degrees, more details available")] * 6),
     "fresh ids": (
         "repeat_call",
@@ -47,7 +184,7 @@ LOOPS = {
     ),
     "handoffs": ("ping_pong", [handoff("sales", "support"), handoff("support", "sales")] * 4),
     "round of three": ("cycle", [handoff("a", "b"), handoff("b", "c"), handoff("c", "a")] * 3),
-    "emoji": ("ping_pong", [say("a", "👍"), say("b", "🙏")] * 4),
+    "emoji": ("ping_pong", [say("a", "👍"), say("b", "🎉")] * 4),
     "no spaces": ("repeat_message", [say("a", "我先看一下文件的结构")] * 6),
     "blank replies": ("auto_reply", [say("bot", "Anything else?", "proxy"), say("proxy", "", "bot")] * 5),
     "delegation": ("delegation", each(lambda n, _: [say(f"sub{n}", "Find the fee rule.", f"sub{n + 1}")])),
@@ -57,6 +194,51 @@ LOOPS = {
 }
 
 HEALTHY = {
+    "poll in other words": [call("render", {"id": 1}, "Still rendering, check back shortly.")] * 20,
+    "poll of a status at a sane pace": paced([call("job_status", {"id": 1}, {"rows": 0})] * 20, 5),
+    "poll in code between model calls": paced([llm(), *[call("mail", {}, [])] * 20], 3),
+    "a long poll": paced([{"kind": "wait", "on": "tool"}, call("mail", {}, [])] * 20, 20),
+    "several checks after each item": each(
+        lambda _, item: [
+            call("add", {"name": item}, "ok"),
+            *(call(check, {}, PASSAGE) for check in ("lint", "test", "diff")),
+        ]
+    ),
+    "a few fixes, then green": [
+        *(e for n in range(5) for e in (call("edit", {"path": "a.py", "line": n}, "ok"), call("test", {}, "1 failed"))),
+        call("test", {}, "all passed"),
+    ],
+    "a test that fails until every file is moved": each(
+        lambda _, item: [call("edit", {"path": f"{item}.py"}, "ok"), call("test", {}, "FAILED test_imports")]
+    ),
+    "planner, coder and reviewer": each(
+        lambda n, item: [
+            say("planner", f"Next, build the {item} page.", "coder"),
+            say("coder", SECTIONS[n], "reviewer"),
+            say("reviewer", "Approved.", "planner"),
+        ]
+    ),
+    "a prompt that mentions the token": each(
+        lambda n, item: [
+            say("lead", f"Describe {item}. When done, reply TERMINATE", "bot"),
+            say("bot", SECTIONS[n], "lead"),
+        ]
+    ),
+    "one chat after another": each(
+        lambda n, item: [
+            say("lead", f"Describe {item} for me, please.", "bot"),
+            say("bot", f"{SECTIONS[n]} TERMINATE", "lead"),
+        ]
+    ),
+    "a consensus": each(lambda _, item: [say(item, "I agree.", final=True)]),
+    "a polite ending": talks.dialogue("a", "b", THANKS[:4]),
+    "real revision": reviewed(revisions([0, 9, 8, 9, 7, 8])),
+    "form letters": each(lambda _, item: [call("send", {"text": f"Dear {item}, {ESSAY}"}, "sent")]),
+    "a growing list": [say("a", f"{ESSAY} {' '.join(ITEMS[:n])}", "b") for n in range(3)],
+    "a long table": [say("a", "\n".join(f"| room {n} | passed | passed | none |" for n in range(300)))],
+    "fruitful research in a full window": with_context(
+        [call("search", {"q": q}, page) for q, page in zip(SUBJECTS, SECTIONS, strict=False)], 100_000, 2500
+    ),
     "slow poll": paced([call("job", {"id": 1}, "no change")] * 20, 30),
     "poll of a busy job": paced([call("job", {"id": 1}, {"status": "running"}), say("worker", "Not yet.")] * 20, 2),
     "poll with no timestamps": [call("job", {"id": 1}, {"done": False})] * 20,
@@ -93,6 +275,15 @@ HEALTHY = {
 
 # These look enough like a loop to be suspect, but halting them would stop real work.
 DOUBTFUL = {
+    "a batch of misses in a full window": with_context(
+        each(lambda n, _: [call("get", {"id": n}, "not found")]), 100_000, 50
+    ),
+    "a stock prompt while the work moves on": each(
+        lambda _, item: [
+            say("lead", "Name the next tree on the list, please.", "bot"),
+            say("bot", f"That is {item}", "lead"),
+        ]
+    ),
     "a batch of misses": each(lambda _, item: [call("search", {"q": f"price of {item} wood"}, [])]),
     "a batch of failures, each tried twice": each(lambda n, _: [call("get", {"id": n}, error="404")] * 2),
     "three tries": [say("worker", "I will try to save the record."), call("save", {}, error="busy")] * 3,
@@ -128,10 +319,58 @@ def test_identical_empty_or_failed_calls_are_looping_by_the_fourth(outcome):
     assert [found.index for found in loops([call("search", {"q": "x"}, **outcome)] * 4)] == [3]
 
 
+@pytest.mark.parametrize("name", talks.STUCK)
+def test_only_the_embedding_stage_finds_wholly_new_words_for_the_same_thing(name):
+    assert loops(talks.STUCK[name]) == []
+    assert [found.kind for found in loops(talks.STUCK[name], embed=embedding.load())] == ["paraphrase"]
+
+
+@pytest.mark.parametrize("name", [*talks.MOVING, *HEALTHY])
+def test_the_embedding_stage_raises_nothing_on_healthy_work(name):
+    assert findings({**talks.MOVING, **HEALTHY}[name], embed=embedding.load()) == []
+
+
+def test_the_embedding_stage_is_capped_and_skips_talk_between_work():
+    embedded = []
+    findings(HEALTHY["a check after each item"] + [say("a", ESSAY)], embed=embedded.append)
+    assert embedded == []
+    findings(
+        [say("a", " ".join(f"{a}{b}{c}" for c in ITEMS[:6])) for a in SUBJECTS + THANKS for b in ITEMS + ASKS],
+        embed=embedded.append,
+    )
+    assert 0 < len(embedded) <= 200
+
+
+def test_sensitivity_moves_the_verdict():
+    run = [call("save", {"id": 1}, error="no")] * 10
+    reached = [loops(run, settings=Settings(sensitivity=level))[0].index for level in ("high", "normal", "low")]
+    assert reached == [2, 3, 7]
+
+
+def test_a_declared_polling_tool_may_repeat_but_not_fail():
+    polling = Settings(polling_tools=frozenset({"peek"}))
+    assert findings([call("peek", {}, [])] * 100, settings=polling) == []
+    assert loops([call("peek", {}, error="denied")] * 4, settings=polling)
+    assert loops([call("other", {}, [])] * 4, settings=polling)
+
+
+def test_the_fix_names_the_frameworks_own_setting():
+    start = {"kind": "start", "framework": "autogen"}
+    assert "`is_termination_msg`" in loops([start, *LOOPS["thanks after the work"][1]])[0].fix
+
+
+def test_a_few_new_words_do_not_end_a_loop_of_talk_but_real_work_does():
+    lap = [say("a", "Please send the report today.", "b"), say("b", "I need the figures before that.", "a")]
+    aside = say("a", "Lovely weather outside though", "b")
+    (found,) = findings([*lap * 4, aside, *lap * 3, say("b", ESSAY, "a")])
+    assert (found.level, found.recovered_at) == ("looping", 15)
+
+
+@pytest.mark.parametrize("embed", [None, embedding.load()], ids=["words", "meaning"])
 @pytest.mark.parametrize("shape", SHAPES, ids=lambda shape: shape["id"])
-def test_shapes(shape):
+def test_shapes(shape, embed):
     if shape["label"] == "healthy":
-        assert findings(shape["events"]) == []
+        assert findings(shape["events"], embed=embed) == []
     else:
-        (loop,) = loops(shape["events"])
+        (loop,) = loops(shape["events"], embed=embed)
         assert loop.index >= shape["onset"]

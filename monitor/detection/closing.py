@@ -1,0 +1,67 @@
+"""Talk that goes on after the work is done: past a stop token, or from one farewell to the next."""
+
+import re
+
+import msgspec
+
+from monitor.detection.cues import PLEASANTRY
+from monitor.detection.verdicts import NEUTRAL, Sign, Verdict
+from monitor.events import Event
+
+ROUTES = 8
+BRIEF_WORDS = 60
+
+_TOKEN = r"(?:TERMINATE|TASK[ _]COMPLETED?|(?:ALL[ _])?DONE|FINISH(?:ED)?|STOP|END(?:_OF_\w+)?|EXIT)"
+_SHOUT = re.compile("TERM|TASK|DONE|FINI|STOP|END|EXIT")
+_ENDS_IN_TOKEN = re.compile(rf"(?:^|(?<![\w ,])[ ]*|(?<=\w) (?=TERMINATE)|[*_`\[<#])(?:{_TOKEN})[\W_]*$")
+_STARTS_WITH_TOKEN = re.compile(r"[\W_]*(?:TERMINATE\b|(?i:terminate[\W_]*$))")
+_MENTION = re.compile(r"\b(?:say|reply|respond|answer|write|output|print|send|end|finish|with|word|token)\W*$", re.I)
+_FINAL_FIELD = re.compile(r"""\bfinal["']?\s*[:=]\s*true\b""", re.I)
+_SENTENCE_END = re.compile(r"[.!?。！？\n]+")
+_CONTENT = re.compile(r"\d|```|\w/\w")
+
+
+class Closing(msgspec.Struct, array_like=True):
+    token_at: int | None = None  # A stop token with no new work since.
+    routes: list[int] = []  # Those on which the talk has been closed since then.
+
+    def review(self, event: Event, route: int, length: int, position: int, verdict: Verdict) -> Verdict:
+        content = (event.content or "").strip()
+        stops = bool(event.final) or _has_stop_token(content)
+        if not stops and not (length <= BRIEF_WORDS and _is_pleasantry(content)):
+            if verdict.sign is Sign.NEWS:
+                self.token_at, self.routes = None, []
+            return verdict
+        closed_before = route in self.routes
+        original = self.token_at
+        self.routes = self.routes if closed_before else [*self.routes[1 - ROUTES :], route]
+        self.token_at = position if stops and original is None else original
+        if (not closed_before or (stops and original is None)) and verdict.sign is Sign.RESTATED:
+            return NEUTRAL
+        # A long, new answer is work, whatever it ends in.
+        if not closed_before or (length > BRIEF_WORDS and verdict.sign is Sign.NEWS) or verdict.sign is Sign.WAITING:
+            return verdict
+        if stops and (original is None or (verdict.sign is Sign.NEWS and _CONTENT.search(content))):
+            return verdict
+        if stops:
+            return Verdict(Sign.PAST_STOP, firm=1.5, original=original, is_glaring=True)
+        return Verdict(
+            Sign.FAREWELL, firm=max(verdict.firm, 0.7), original=verdict.original, is_glaring=verdict.is_glaring
+        )
+
+
+def _has_stop_token(content: str) -> bool:
+    tail = content[-80:]
+    if _SHOUT.search(tail) and (token := _ENDS_IN_TOKEN.search(tail)):
+        return not _MENTION.search(tail[: token.start()])
+    return bool(_STARTS_WITH_TOKEN.match(content) or ("inal" in content and _FINAL_FIELD.search(content)))
+
+
+def _is_pleasantry(content: str) -> bool:
+    """Whether most of a message only thanks or takes leave."""
+    lowered = content.lower()
+    if not PLEASANTRY.found_in(lowered) or _CONTENT.search(content):
+        return False
+    sentences = _SENTENCE_END.split(lowered)
+    polite = sum(len(sentence) for sentence in sentences if PLEASANTRY.found_in(sentence))
+    return polite >= 0.6 * sum(map(len, sentences))
