@@ -12,7 +12,9 @@ from typing import Any
 from ._log import warn_once
 
 # A framework's module, and the module of `integrations` whose `install` hooks it.
-ADAPTERS = {"autogen": "autogen_classic"}
+ADAPTERS = {
+    "autogen": "autogen_classic",
+}
 
 _lock = threading.RLock()
 _installed: set[str] = set()

@@ -9,6 +9,7 @@ from typing import Any, overload
 
 from ._errors import Stop
 from ._fields import read_name
+from ._place import acting_agent, open_call
 from ._run import Run, current
 from ._snapshot import Snapshot, unread
 from ._wrap import F, Scope, wrap
@@ -51,13 +52,15 @@ def _watch(function: F, name: str | None, agent: str | None) -> F:
         run = current.get()
         if run is None:
             return _UNWATCHED
+        if isinstance(outer := open_call.get(), ToolCall) and outer.takes_over(name):
+            return _UNWATCHED
         # By name, so that `search("x")` and `search(query="x")` are the same call.
         arguments = dict(zip(positional, args, strict=False), **kwargs)
         if len(args) > len(positional):
             arguments["*args"] = args[len(positional) :]
         if receiver:
             arguments.pop(receiver, None)
-        return ToolCall(run, name, arguments, agent=agent)
+        return ToolCall(run, name, arguments, agent=agent or acting_agent.get())
 
     watched = wrap(function, make_scope)
     vars(watched)[_MARK] = True
@@ -90,6 +93,10 @@ class ToolCall(Scope):
         self._batch = batch
         self._result: Any = None
         self._error: object = None
+
+    def takes_over(self, name: str) -> bool:
+        """Whether a watched function called inside this call is the very tool that is being recorded."""
+        return False
 
     def __enter__(self) -> None:
         self._run.checkpoint()

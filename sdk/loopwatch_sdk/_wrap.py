@@ -8,7 +8,8 @@ import inspect
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from typing import Any, TypeVar, cast
 
-from ._run import Run, current
+from ._place import go, here
+from ._run import current
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,12 +55,15 @@ def wrap(function: F, make_scope: MakeScope) -> F:
 
 def _wrap_function(function: Callable[..., Any], make_scope: MakeScope) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        scope, caller = make_scope(args, kwargs), current.get()
+        scope = make_scope(args, kwargs)
+        if type(scope) is Scope:
+            return function(*args, **kwargs)
+        caller = here()
         scope.__enter__()
         try:
             result = function(*args, **kwargs)
-            if type(scope) is not Scope and (rest := _watch_rest(function, result, scope)):
-                current.set(caller)
+            if rest := _watch_rest(function, result, scope):
+                go(caller)
                 return rest
             scope.returned(result)
         except BaseException as error:
@@ -91,7 +95,7 @@ class _Entered(Scope):
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
-        self._run = current.get()
+        self._place = here()
         self._is_taken_up = False
 
     def returned(self, result: object) -> None:
@@ -101,20 +105,19 @@ class _Entered(Scope):
         self._scope.yielded(item)
 
     def __enter__(self) -> None:
-        self._is_taken_up, self._outer = True, current.get()
-        current.set(self._run)
+        self._is_taken_up, self._outer = True, go(self._place)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool | None:
         try:
             return self._scope.__exit__(kind, error, traceback)
         finally:
-            current.set(self._outer)
+            go(self._outer)
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> bool | None:
         try:
             return await self._scope.__aexit__(kind, error, traceback)
         finally:
-            current.set(self._outer)
+            go(self._outer)
 
     def __del__(self) -> None:
         if not self._is_taken_up:  # Cancelled before its first step. The run or the wait would stay open for ever.
@@ -144,14 +147,13 @@ def _wrap_coroutine(function: Callable[..., Any], make_scope: MakeScope) -> Call
 
 
 class _Context:
-    """A generator shares its consumer's context, so its run is current only while the generator itself executes."""
+    """A generator shares its consumer's context, so it is in its own place only while the generator itself executes."""
 
     def __init__(self) -> None:
-        self._other: Run | None = current.get()
+        self._other = here()
 
     def swap(self) -> None:
-        other, self._other = self._other, current.get()
-        current.set(other)
+        self._other = go(self._other)
 
     @contextlib.contextmanager
     def swapped(self) -> Generator[None, None, None]:

@@ -58,3 +58,6 @@ def launch(stack, tmp_path):
             return program
 
         yield launch
+
+
+pytest.register_assert_rewrite("tests.frameworks.conformance", "tests.frameworks.host")

@@ -6,20 +6,20 @@ and a failure in either is logged once and goes no further.
 
 import contextlib
 import hashlib
+import importlib.metadata
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from typing import Any
 
 from .._errors import Halted, Stop
 from .._log import warn_once
+from .._place import acting_agent, go, here, open_call
+from .._place import framework_run as _framework_run
 from .._run import Run, current
 from .._tool import ToolCall
 from .._trace import Trace
 from .._wrap import Scope, wrap
 
 _UNWATCHED = Scope()
-
-_framework_run: ContextVar["FrameworkRun | None"] = ContextVar("loopwatch_framework_run", default=None)
 
 
 @contextlib.contextmanager
@@ -44,11 +44,13 @@ def patch(owner: Any, name: str, make_scope: Callable[..., Scope | None]) -> Non
         setattr(owner, name, wrap(getattr(owner, name), make_safely))
 
 
-def check_version(framework: str, version: str, tested: str) -> None:
-    if not version.startswith(f"{tested}."):
-        warn_once(
-            framework, "Loopwatch is tested with %s %s, not %s. Some steps may go unseen.", framework, tested, version
-        )
+def check_version(distribution: str, *tested: str) -> None:
+    """Warn once unless the installed version starts with one of these, such as "1" or "0.14"."""
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        version = importlib.metadata.version(distribution)
+        if not any(f"{version}.".startswith(f"{start}.") for start in tested):
+            message = "Loopwatch is tested with %s %s, not %s. Some steps may go unseen."
+            warn_once(distribution, message, distribution, " and ".join(tested), version)
 
 
 def prompt_hash(system_prompt: object) -> str:
@@ -57,7 +59,7 @@ def prompt_hash(system_prompt: object) -> str:
 
 def framework_run() -> "FrameworkRun | None":
     """The innermost run of a framework in the current trace."""
-    inner = _framework_run.get()
+    inner: FrameworkRun | None = _framework_run.get()
     return inner if inner and inner.run is current.get() else None
 
 
@@ -65,16 +67,33 @@ class Resumed(Scope):
     """Brings the place where it was made into a thread that the framework starts without a context."""
 
     def __init__(self) -> None:
-        self._run, self._framework_run = current.get(), _framework_run.get()
+        self._place = here()
 
     def __enter__(self) -> None:
-        self._outer = current.get(), _framework_run.get()
-        current.set(self._run)
-        _framework_run.set(self._framework_run)
+        self._outer = go(self._place)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        current.set(self._outer[0])
-        _framework_run.set(self._outer[1])
+        go(self._outer)
+
+
+class Acting(Scope):
+    """Names the agent for the calls inside that do not name one, such as a client's or a watched tool's."""
+
+    def __init__(self, agent: str | None) -> None:
+        self._agent = agent
+
+    def __enter__(self) -> None:
+        self._outer = acting_agent.get()
+        acting_agent.set(self._agent)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        acting_agent.set(self._outer)
+
+
+def in_model_call() -> bool:
+    """Whether an adapter further out is already recording the model call that is being made."""
+    call = open_call.get()
+    return isinstance(call, ModelCall) and call.run is current.get()
 
 
 class Checkpoint(Scope):
@@ -182,19 +201,26 @@ class ModelCall(Checkpoint):
         guide: Callable[[str], None] | None = None,
     ) -> None:
         super().__init__(run)
-        self._fields = fields
+        self._fields = {**fields, "agent": fields.get("agent") or acting_agent.get()}
+        self._outer_call = open_call.get()
         self._read = read
         self._guide = guide
 
     def before(self) -> None:
+        open_call.set(self)
         self.run._record("wait", {"on": "llm", "agent": self._fields.get("agent")})
         if self._guide:
             for text in self.run.guidance():
                 self._guide(text)
 
     def after(self, result: Any, error: BaseException | None) -> None:
-        if not isinstance(error, Stop):
-            self.run._record("llm", {**self._fields, **({"error": error} if error else self._read(result))})
+        open_call.set(self._outer_call)
+        if not isinstance(error, Stop | Halted):
+            failure = None if isinstance(error, GeneratorExit) else error
+            outcome: dict[str, Any] = {"error": failure}
+            with contained():  # The call is over even if its response cannot be read.
+                outcome = outcome if failure else self._read(result)
+            self.run._record("llm", {**self._fields, **outcome})
 
 
 class FrameworkToolCall(ToolCall):
@@ -203,9 +229,21 @@ class FrameworkToolCall(ToolCall):
     def __init__(
         self, run: Run, name: object, arguments: object, read: Callable[[Any], tuple[object, object]], **call: Any
     ) -> None:
-        super().__init__(run, name, arguments, **call)
+        super().__init__(run, name, arguments, **{**call, "agent": call.get("agent") or acting_agent.get()})
         self._read = read
+        self._outer_call = open_call.get()
+
+    def takes_over(self, name: str) -> bool:
+        return name == self._call["tool"]
 
     def returned(self, result: object) -> None:
         with contained():
             self._result, self._error = self._read(result)
+
+    def _begin(self) -> None:
+        super()._begin()
+        open_call.set(self)
+
+    def _finish(self, error: BaseException | None) -> None:
+        open_call.set(self._outer_call)
+        super()._finish(error)

@@ -31,7 +31,7 @@ _paid_usage: ContextVar[list[dict[str, Any]]] = ContextVar("loopwatch_autogen_us
 def install(autogen: Any) -> None:
     global _autogen
     _autogen, agent = autogen, autogen.ConversableAgent
-    _core.check_version("autogen", autogen.__version__, tested="0.14")
+    _core.check_version("autogen", "0.14")
     for prefix in ("", "a_"):
         _core.patch(agent, f"{prefix}initiate_chat", _Chat)
         _core.patch(agent, f"{prefix}execute_function", _tool_call)

@@ -1,0 +1,147 @@
+"""A process in a framework's environment that runs agents for the tests."""
+
+import json
+import os
+import subprocess
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+
+import psycopg
+
+from tests.support.events import new_id
+from tests.support.model_server import ModelServer
+from tests.support.waiting import until
+
+HERE = Path(__file__).parent
+ENVIRONMENTS = HERE.parents[1] / ".venv" / "frameworks"
+PATIENCE = 180
+
+NO_TELEMETRY = {
+    "AGNO_TELEMETRY": "false",
+    "CREWAI_DISABLE_TELEMETRY": "true",
+    "CREWAI_DISABLE_VERSION_CHECK": "true",
+    "CREWAI_TRACING_ENABLED": "false",
+    "HAYSTACK_TELEMETRY_ENABLED": "False",
+    "LANGSMITH_TRACING": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "PHI_TELEMETRY": "false",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+}
+
+
+def python_of(environment):
+    python = ENVIRONMENTS / environment / "bin" / "python"
+    assert python.exists(), f"{python} is missing. Run ./scripts/test, which builds it."
+    return python
+
+
+class Host:
+    """Serves `agents/<module>.py`. `close` ends it and every model server that it used."""
+
+    def __init__(self, stack, folder, environment, module):
+        self.stack = stack
+        self._cleanup = ExitStack()
+        self._log, self._outcomes = folder / "output.log", folder / "outcomes.jsonl"
+        self._outcomes.touch()
+        argv = [python_of(environment), HERE / "agents" / "serve.py", module, self._outcomes]
+        environ = {**os.environ, **stack.env, **NO_TELEMETRY, "HOME": str(folder)}
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                argv, env=environ, cwd=folder, stdin=subprocess.PIPE, stdout=log, stderr=log, text=True
+            )
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        self._cleanup.close()
+
+    @property
+    def output(self):
+        return self._log.read_text(errors="replace")
+
+    def start(self, function, script=None, *, joined=False, **arguments):
+        """Call a function of the module. With a `script`, a model server plays it, and its `url` is an argument."""
+        model = script and self._cleanup.enter_context(ModelServer(script))
+        if isinstance(script, Held):
+            self._cleanup.callback(script.released.set)
+        run = Run(self, model)
+        arguments = {**arguments, "url": model.url} if model else arguments
+        request = {"id": run.workflow, "workflow": run.workflow, "function": function, "joined": joined}
+        print(json.dumps({**request, "arguments": arguments}), file=self.process.stdin, flush=True)
+        return run
+
+    def outcome(self, request_id):
+        assert self.process.poll() is None, self.output
+        lines = self._outcomes.read_text().split("\n")[:-1]
+        return next((outcome for outcome in map(json.loads, lines) if outcome["id"] == request_id), None)
+
+
+class Run:
+    """One request. Its traces are those of its own workflow, so wait for `trace()` before starting another."""
+
+    def __init__(self, host, model):
+        self.host, self.stack, self.model = host, host.stack, model
+        self.workflow = new_id("run")
+
+    def traces(self):
+        """Oldest first."""
+        path = f"/api/v1/traces?workflow={self.workflow}"
+        return self.stack.request("GET", path, key=self.stack.operator_key).json()["items"][::-1]
+
+    def trace(self):
+        until(lambda: self.traces() or self.host.outcome(self.workflow), PATIENCE)
+        assert self.traces(), (self.host.outcome(self.workflow), self.host.output[-3000:])
+        return self.traces()[0]
+
+    def analysed(self):
+        """Its only trace, once that has ended and been analysed."""
+        until(lambda: (trace := self.trace())["status"] != "running" and trace["analysed"] == trace["events"])
+        [trace] = self.traces()
+        return trace
+
+    def events(self, kind):
+        with psycopg.connect(self.stack.database_url) as db:
+            rows = db.execute(
+                "SELECT body FROM monitor_event e JOIN monitor_trace t ON t.id = e.trace_id "
+                "WHERE t.workflow = %s AND e.kind = %s ORDER BY t.id, position",
+                [self.workflow, kind],
+            )
+            return [json.loads(body) for (body,) in rows]
+
+    def command(self, action, **body):
+        """Give a command, and wait until the agent's process has confirmed it."""
+        trace_id = self.trace()["trace_id"]
+        self.stack.act(trace_id, action, **body)
+        with psycopg.connect(self.stack.database_url, autocommit=True) as db:
+            undelivered = (
+                "SELECT FROM monitor_command c JOIN monitor_trace t ON t.id = c.trace_id "
+                "WHERE t.trace_id = %s AND c.delivered_at IS NULL"
+            )
+            until(lambda: not db.execute(undelivered, [trace_id]).rowcount)
+
+    def finish(self):
+        """One of `{"returned": value}`, `{"halted": reason}` and `{"raised": class name, "traceback": text}`."""
+        outcome = until(lambda: self.host.outcome(self.workflow), PATIENCE)
+        assert "Loopwatch adapter failed" not in self.host.output, self.host.output[-3000:]
+        assert "Loopwatch could not" not in self.host.output, self.host.output[-3000:]
+        del outcome["id"]
+        return outcome
+
+
+class Held:
+    """A model script whose call of this number stays in flight until the test lets it go."""
+
+    def __init__(self, script, number):
+        self.script, self.number = script, number
+        self.reached, self.released = threading.Event(), threading.Event()
+
+    def __call__(self, call):
+        if call.number == self.number:
+            self.reached.set()
+            self.released.wait(PATIENCE)
+        return self.script(call)
+
+    def wait_for(self, run):
+        until(lambda: self.reached.is_set() or run.host.outcome(run.workflow), PATIENCE)
+        assert self.reached.is_set(), (run.finish(), run.host.output[-3000:])
