@@ -1,4 +1,4 @@
-"""`python -m loopwatch_sdk check` tests that this machine can send events and receive commands."""
+"""Run a program with its agents watched, or check that this machine can send events and receive commands."""
 
 import argparse
 import sys
@@ -6,18 +6,30 @@ import time
 import uuid
 
 from ._http import RequestFailed, Server
+from ._launch import run_module, run_script
 from ._settings import read_settings
 from ._wire import encode
 
 _ANSWER_SECONDS = 10
+_PROGRAM = "python -m loopwatch_sdk"
+_USAGE = """%(prog)s SCRIPT [ARGUMENT ...]
+       %(prog)s -m MODULE [ARGUMENT ...]
+       %(prog)s check [--url URL]"""
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m loopwatch_sdk")
-    commands = parser.add_subparsers(dest="command", required=True)
-    command = commands.add_parser("check", help="send a small trace to the server and poll it for commands")
-    command.add_argument("--url", help="the server's address (default: LOOPWATCH_URL)")
-    return _check(parser.parse_args().url)
+    parser = argparse.ArgumentParser(prog=_PROGRAM, usage=_USAGE, description=__doc__)
+    parser.add_argument("--url", help="for check: the server's address (default: LOOPWATCH_URL)")
+    # Not through the parser: all that follows the program's name is the program's, `--help` and `--` included.
+    match sys.argv[1:]:
+        case ["check", *options]:
+            return _check(parser.parse_args(options).url)
+        case ["-m", module, *arguments]:
+            return run_module(module, arguments)
+        case [script, *arguments] if not script.startswith("-"):
+            return run_script(script, arguments)
+    parser.parse_known_args()
+    parser.error("name a script, -m and a module, or check. Options for Python itself go before -m loopwatch_sdk.")
 
 
 def _check(url: str | None) -> int:
