@@ -102,7 +102,7 @@ def _advance(analysis: Analysis, bodies: list[str], settings: detection.Settings
     engine = detection.Engine.load(bytes(analysis.state), settings, embed=turn.embed)
     engine = engine or _rebuild(analysis, detection.Engine(settings, embed=turn.embed))
     for body in bodies:
-        engine.feed(StoredEvent.decode(body))
+        _feed(engine, body, analysis.pk)
         if turn.is_over:
             break
     for finding in engine.take_findings():
@@ -113,12 +113,21 @@ def _advance(analysis: Analysis, bodies: list[str], settings: detection.Settings
     analysis.graph = msgspec.json.encode(engine.graph()).decode()
 
 
+def _feed(engine: detection.Engine, body: str, trace_pk: int) -> None:
+    """An event that crashes a detector is passed over. Raising would stall every trace of the round, for ever."""
+    event = StoredEvent.decode(body)
+    try:
+        engine.feed(event)
+    except Exception:
+        logger.exception("A detector failed on event #%d of trace %d.", engine.position - 1, trace_pk)
+
+
 def _rebuild(analysis: Analysis, engine: detection.Engine) -> detection.Engine:
     """Bring a new engine up to the cursor. What it finds on the way is stored already, and is left as it is."""
     if analysis.cursor:
         past = StoredEvent.objects.filter(trace_id=analysis.pk, position__lt=analysis.cursor).order_by("position")
         for body in past.values_list("body", flat=True).iterator():
-            engine.feed(StoredEvent.decode(body))
+            _feed(engine, body, analysis.pk)
         held = [finding.key for finding in engine.take_findings() if finding.recovered_at is None]
         # An engine of another version may not hold what the old one did. Nothing would ever close such a
         # finding, and it would stay "safe to halt" for good. Those with negative keys are not the engine's.

@@ -1,7 +1,7 @@
 from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import path
 
-from monitor.web.views import board, commands, demo, health, history, keys, trace, workflows
+from monitor.web.views import board, commands, connect, demo, health, history, keys, trace, workflows
 
 urlpatterns = [
     path("", board.board, name="board"),
@@ -13,6 +13,8 @@ urlpatterns = [
     path("workflows/", workflows.workflows, name="workflows"),
     path("workflows/settings/", workflows.workflow_settings, name="workflow"),
     path("health/", health.health_page, name="health"),
+    path("connect/", connect.connect, name="connect"),
+    path("connect/snippet/", connect.snippet, name="connect-snippet"),
     path("keys/", keys.keys, name="keys"),
     path("keys/<int:pk>/revoke/", keys.revoke, name="revoke-key"),
     path("login/", LoginView.as_view(redirect_authenticated_user=True), name="login"),

@@ -70,3 +70,10 @@ def test_each_workflow_is_analysed_with_its_own_settings():
         store(*[{"trace_id": name, "workflow": name, **call}] * 6)
     analysis.analyse(10)
     assert list(Finding.objects.filter(level="looping").values_list("trace__workflow", flat=True)) == ["usual"]
+
+
+def test_an_event_that_crashes_a_detector_stalls_no_trace(monkeypatch):
+    monkeypatch.setattr("monitor.detection.talk.Talk.judge", lambda *_: 1 / 0)
+    trace = store(message("t"), *failing_calls("t"))
+    analysis.analyse(10)
+    assert (Analysis.objects.get().cursor, trace.findings.get().level) == (9, "looping")

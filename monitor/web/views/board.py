@@ -9,6 +9,7 @@ from django.views.decorators.http import require_safe
 
 from monitor.models import Command, Finding, Trace
 from monitor.web.live import render_live
+from monitor.web.views.connect import connect_form
 
 RECENT = timedelta(minutes=15)
 TROUBLE_ROWS = 100
@@ -62,4 +63,4 @@ def board(request: HttpRequest) -> HttpResponse:
         "healthy": running.filter(rank=_HEALTHY).detailed().order_by("-pk")[:OTHER_ROWS],
         "healthy_count": by_rank.get(_HEALTHY, 0),
     }
-    return render_live(request, "board.html", context)
+    return render_live(request, "board.html", {**context, **connect_form(request)})

@@ -1,0 +1,73 @@
+"""Connecting an agent: a snippet with this server's address and a new key, then its first trace as it arrives."""
+
+import shlex
+from typing import Any
+from urllib.parse import urlsplit
+
+from django import forms
+from django.conf import settings
+from django.db.models import Max
+from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST, require_safe
+
+from monitor.models import Key, Trace
+from monitor.models.trace import DEMO_ENVIRONMENT
+from monitor.web.live import render_live
+
+FRAMEWORKS = {
+    "langgraph": "LangGraph",
+    "langchain": "LangChain",
+    "crewai": "CrewAI",
+    "autogen": "AutoGen",
+    "openai-agents": "OpenAI Agents",
+    "pydantic-ai": "PydanticAI",
+    "agno": "Agno or Phidata",
+    "haystack": "Haystack",
+    "client": "openai or anthropic client",
+    "own": "My own loop",
+    "otlp": "OpenTelemetry",
+}
+ARRIVALS = 10
+
+
+class FrameworkForm(forms.Form):
+    framework = forms.ChoiceField(choices=FRAMEWORKS, widget=forms.RadioSelect, initial="langgraph")
+
+
+class Arrivals(forms.Form):
+    after = forms.IntegerField(min_value=0, max_value=2**62)
+
+
+def connect_form(request: HttpRequest) -> dict[str, Any]:
+    """The context of `connect/steps.html`, which an empty board shows too."""
+    return {"connect_form": FrameworkForm(), "address": _address(request)}
+
+
+@require_safe
+def connect(request: HttpRequest) -> HttpResponse:
+    arrivals = Arrivals(request.GET)
+    if not arrivals.is_valid():
+        return redirect(f"{reverse('connect')}?after={Trace.objects.aggregate(pk=Max('pk', default=0))['pk']}")
+    traces = Trace.objects.filter(pk__gt=arrivals.cleaned_data["after"]).exclude(environment=DEMO_ENVIRONMENT)
+    context = {"traces": traces.detailed().order_by("-pk")[:ARRIVALS], **connect_form(request)}
+    return render_live(request, "connect.html", context)
+
+
+@never_cache
+@require_POST
+def snippet(request: HttpRequest) -> HttpResponse:
+    form = FrameworkForm(request.POST)
+    if not form.is_valid():
+        return HttpResponseBadRequest()
+    name = f"Agents on {FRAMEWORKS[form.cleaned_data['framework']]}"
+    secret = Key.issue(name, Key.Kind.AGENT, request.user.get_username())
+    return render(request, "connect/snippets.html", {"secret": secret, "address": _address(request)})
+
+
+def _address(request: HttpRequest) -> str:
+    """As a shell word. Where no public address is set, the one by which the viewer came is the better guess."""
+    is_unset = urlsplit(settings.PUBLIC_URL).hostname == "127.0.0.1"
+    return shlex.quote(request.build_absolute_uri("/").rstrip("/") if is_unset else settings.PUBLIC_URL)
