@@ -29,7 +29,7 @@ def main() -> int:
         case [script, *arguments] if not script.startswith("-"):
             return run_script(script, arguments)
     parser.parse_known_args()
-    parser.error("name a script, -m and a module, or check. Options for Python itself go before -m loopwatch_sdk.")
+    return parser.error("name a script, -m MODULE or check. Options for Python itself go before -m loopwatch_sdk.")
 
 
 def _check(url: str | None) -> int:

@@ -1,4 +1,4 @@
-"""A Chat Completions server on loopback, standing in for a model provider. It needs only the standard library."""
+"""A model provider on loopback: Chat Completions, Responses and Messages. It needs only the standard library."""
 
 import json
 import threading
@@ -34,6 +34,7 @@ class ModelServer(ThreadingHTTPServer):
         self.lock = threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.env = {"OPENAI_BASE_URL": self.url, "OPENAI_API_KEY": "sk-" + "loopback" * 6}
+        self.env.update(ANTHROPIC_BASE_URL=self.url.removesuffix("/v1"), ANTHROPIC_API_KEY=self.env["OPENAI_API_KEY"])
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -62,12 +63,13 @@ class _Handler(BaseHTTPRequestHandler):
         reply = self.server.script(call)
         reply = Reply(reply) if isinstance(reply, str) else reply
         time.sleep(self.server.delay)
+        whole, streamed = _FORMATS[self.path.partition("?")[0].rpartition("/")[2]]
         if reply.status != 200:
             self._answer(reply.status, "application/json", json.dumps({"error": {"message": reply.content}}))
         elif request.get("stream"):
-            self._answer(200, "text/event-stream", _stream(call, _completion(call, reply)))
+            self._answer(200, "text/event-stream", streamed(call, whole(call, reply)))
         else:
-            self._answer(200, "application/json", json.dumps(_completion(call, reply)))
+            self._answer(200, "application/json", json.dumps(whole(call, reply)))
 
     def _answer(self, status, content_type, text):
         self.send_response(status)
@@ -112,3 +114,101 @@ def _stream(call, completion):
     if (call.request.get("stream_options") or {}).get("include_usage"):
         chunks.append({**chunk, "choices": [], "usage": completion["usage"]})
     return "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + "data: [DONE]\n\n"
+
+
+def _response(call, reply):
+    output = []
+    if reply.content is not None:
+        part = {"type": "output_text", "text": reply.content, "annotations": []}
+        output.append({"type": "message", "id": f"msg_{call.number}", "role": "assistant", "content": [part]})
+    for index, (name, arguments) in enumerate(reply.tools):
+        ids = {"id": f"fc_{call.number}_{index}", "call_id": f"call_{call.number}_{index}"}
+        output.append({"type": "function_call", **ids, "name": name, "arguments": json.dumps(arguments)})
+    call.input_tokens = len(json.dumps(call.request["input"])) // 4
+    call.output_tokens = len(json.dumps(output)) // 4
+    return {
+        "id": f"resp_{call.number}",
+        "object": "response",
+        "created_at": int(call.started_at),
+        "model": call.request["model"],
+        "status": "completed",
+        "output": [{**item, "status": "completed"} for item in output],
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+        "usage": {
+            "input_tokens": call.input_tokens,
+            "input_tokens_details": {"cached_tokens": 0},
+            "output_tokens": call.output_tokens,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": call.input_tokens + call.output_tokens,
+        },
+    }
+
+
+def _response_stream(call, response):
+    events = [("created", {"response": {**response, "status": "in_progress", "output": [], "usage": None}})]
+    for index, item in enumerate(response["output"]):
+        empty = {"content": []} if item["type"] == "message" else {"arguments": ""}
+        at = {"output_index": index, "item_id": item["id"]}
+        events.append(("output_item.added", {"output_index": index, "item": {**item, **empty}}))
+        if item["type"] == "message":
+            [part], at = item["content"], {**at, "content_index": 0}
+            events.append(("content_part.added", {**at, "part": {**part, "text": ""}}))
+            events.append(("output_text.delta", {**at, "delta": part["text"], "logprobs": []}))
+            events.append(("output_text.done", {**at, "text": part["text"], "logprobs": []}))
+            events.append(("content_part.done", {**at, "part": part}))
+        else:
+            events.append(("function_call_arguments.delta", {**at, "delta": item["arguments"]}))
+            events.append(("function_call_arguments.done", {**at, "arguments": item["arguments"]}))
+        events.append(("output_item.done", {"output_index": index, "item": item}))
+    events.append(("completed", {"response": response}))
+    return _named((f"response.{name}", {**data, "sequence_number": n}) for n, (name, data) in enumerate(events))
+
+
+def _message(call, reply):
+    content = [] if reply.content is None else [{"type": "text", "text": reply.content}]
+    for index, (name, arguments) in enumerate(reply.tools):
+        content.append({"type": "tool_use", "id": f"toolu_{call.number}_{index}", "name": name, "input": arguments})
+    call.input_tokens = len(json.dumps(call.request["messages"])) // 4
+    call.output_tokens = len(json.dumps(content)) // 4
+    cached = call.input_tokens // 2  # This format leaves them out of `input_tokens`.
+    return {
+        "id": f"msg_{call.number}",
+        "type": "message",
+        "role": "assistant",
+        "model": call.request["model"],
+        "content": content,
+        "stop_reason": "tool_use" if reply.tools else "end_turn",
+        "usage": {
+            "input_tokens": call.input_tokens - cached,
+            "cache_read_input_tokens": cached,
+            "output_tokens": call.output_tokens,
+        },
+    }
+
+
+def _message_stream(call, message):
+    opening = {**message, "content": [], "stop_reason": None, "usage": {**message["usage"], "output_tokens": 1}}
+    events = [("message_start", {"message": opening})]
+    for index, block in enumerate(message["content"]):
+        if block["type"] == "text":
+            empty, delta = {"text": ""}, {"type": "text_delta", "text": block["text"]}
+        else:
+            empty, delta = {"input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+        events.append(("content_block_start", {"index": index, "content_block": {**block, **empty}}))
+        events.append(("content_block_delta", {"index": index, "delta": delta}))
+        events.append(("content_block_stop", {"index": index}))
+    ending = {"delta": {"stop_reason": message["stop_reason"]}, "usage": {"output_tokens": call.output_tokens}}
+    return _named([*events, ("message_delta", ending), ("message_stop", {})])
+
+
+def _named(events):
+    return "".join(f"event: {name}\ndata: {json.dumps({'type': name, **data})}\n\n" for name, data in events)
+
+
+_FORMATS = {
+    "completions": (_completion, _stream),
+    "responses": (_response, _response_stream),
+    "messages": (_message, _message_stream),
+}
