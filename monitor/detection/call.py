@@ -1,6 +1,7 @@
 """A tool call, reduced to what the judges compare."""
 
 import re
+from functools import lru_cache
 
 import msgspec
 
@@ -12,13 +13,14 @@ from monitor.events import Event
 
 FIELDS = 8
 TERMS = 24
+PHRASE_CHARS = 400
 DOCUMENT_CHARS = 80  # Arguments this long hold more than names and numbers.
 
 _CODE = re.compile(r"[/\\=|<>{};$_@\n]|\s-|\w\.\w")
 _PATH = re.compile(r"(?!\w+://)\S*(?:/|\.[A-Za-z]{1,5}$)\S*")
 
 
-class Argument(msgspec.Struct, array_like=True):
+class Argument(msgspec.Struct, frozen=True, array_like=True):
     fingerprint: int
     terms: list[int]  # Empty unless the value is a short phrase; nothing else can be reworded.
     is_prose: bool
@@ -91,13 +93,19 @@ def read_call(event: Event, position: int, arguments: dict[str, object], asked: 
 
 
 def _read_arguments(arguments: dict[str, object]) -> dict[str, Argument]:
-    read = {}
-    for name in sorted(arguments)[:FIELDS]:
-        whole = steady.canonical(arguments[name])
-        words = text.words(whole) if len(whole) < 400 and not text.is_partial(whole) else []
-        is_phrase = 0 < len(words) <= TERMS and (whole.isalpha() or "," in whole or text.is_phrase(whole))
-        is_prose = is_phrase and isinstance(arguments[name], str) and not _CODE.search(whole)
-        read[name[:40]] = Argument(
-            text.fingerprint(whole), text.terms(words) if is_phrase else [], is_prose, text.is_phrase(whole)
-        )
-    return read
+    texts = ((name, steady.canonical(arguments[name])) for name in sorted(arguments)[:FIELDS])
+    return {name[:40]: _read_argument(whole, isinstance(arguments[name], str)) for name, whole in texts}
+
+
+def _read_argument(whole: str, is_string: bool) -> Argument:
+    if len(whole) >= PHRASE_CHARS:
+        return Argument(text.fingerprint(whole), [], False, text.is_phrase(whole))
+    return _read_short_argument(whole, is_string)
+
+
+@lru_cache(maxsize=1024)  # Most arguments are the same from one call to the next.
+def _read_short_argument(whole: str, is_string: bool) -> Argument:
+    words, is_text = [] if text.is_partial(whole) else text.words(whole), text.is_phrase(whole)
+    is_phrase = 0 < len(words) <= TERMS and (whole.isalpha() or "," in whole or is_text)
+    is_prose = is_phrase and is_string and not _CODE.search(whole)
+    return Argument(text.fingerprint(whole), text.terms(words) if is_phrase else [], is_prose, is_text)

@@ -44,7 +44,7 @@ class Calls(msgspec.Struct, array_like=True):
             now.pace.paused_at = now.position
 
         answer = _telling_words(body, asked if call.outcome is Outcome.FAILURE else "")
-        hashes = text.sample(text.trigrams(answer))
+        hashes, _ = text.sample(answer)
         call.sketch = hashes[:SKETCH]
         novelty = now.phrases.learn(hashes)
         call.informs = novelty > (0.25 if len(answer) >= ACKNOWLEDGEMENT_WORDS else 0)

@@ -25,10 +25,11 @@ class Closing(msgspec.Struct, array_like=True):
     token_at: int | None = None  # A stop token with no new work since.
     routes: list[int] = []  # Those on which the talk has been closed since then.
 
-    def review(self, event: Event, route: int, length: int, position: int, verdict: Verdict) -> Verdict:
+    def review(self, event: Event, route: int, length: int, position: int, verdict: Verdict, *, follows_call: bool) -> Verdict:
         content = (event.content or "").strip()
         stops = bool(event.final) or _has_stop_token(content)
-        if not stops and not (length <= BRIEF_WORDS and _is_pleasantry(content)):
+        # What follows straight on a call is about that call, however politely it is put.
+        if not stops and (follows_call or length > BRIEF_WORDS or not _is_pleasantry(content)):
             if verdict.sign is Sign.NEWS:
                 self.token_at, self.routes = None, []
             return verdict
@@ -52,7 +53,7 @@ class Closing(msgspec.Struct, array_like=True):
 
 def _has_stop_token(content: str) -> bool:
     tail = content[-80:]
-    if _SHOUT.search(tail) and (token := _ENDS_IN_TOKEN.search(tail)):
+    if not tail[-16:].islower() and _SHOUT.search(tail) and (token := _ENDS_IN_TOKEN.search(tail)):
         return not _MENTION.search(tail[: token.start()])
     return bool(_STARTS_WITH_TOKEN.match(content) or ("inal" in content and _FINAL_FIELD.search(content)))
 

@@ -12,10 +12,14 @@ class Cue:
 
     def __init__(self, stems: str, *patterns: str, flags: int = 0) -> None:
         self._stems = stems.split("|")
+        self._ascii_stems = list(filter(str.isascii, self._stems))
         self._pattern = re.compile("|".join(patterns), flags) if patterns else None
 
     def found_in(self, text: str) -> bool:
-        return any(map(text.__contains__, self._stems)) and (self._pattern is None or bool(self._pattern.search(text)))
+        for stem in self._ascii_stems if text.isascii() else self._stems:
+            if stem in text:
+                return self._pattern is None or self._pattern.search(text) is not None
+        return False
 
 
 # These take text in lower case.
@@ -33,7 +37,11 @@ MISS = Cue(
     r"nicht gefunden|keine (?:ergebnisse|treffer)|aucun résultat|sin resultados",
     r"未找到|没有找到|无结果|見つかりません|ไม่พบ",
 )
-_BUSY_STEMS = "ing|queued|progress|ready|check |yet|under|eta|wait|%|中|排队|稍后|noch|bearbeitung|cours|proceso"
+_BUSY_STEMS = (
+    "pending|running|queued|progress|processing|waiting|starting|building|provisioning|ready|creating|zing|sing"
+    "|deploying|uploading|rendering|syncing|indexing|still|check |yet|under|eta|wait|%"
+    "|中|排队|稍后|noch|bearbeitung|cours|proceso"
+)
 _BUSY_WORD = (
     "pending|running|queued|in[ _-]progress|processing|waiting|starting|building|provisioning|not[ _]ready"
     "|creating|initiali[sz]ing|deploying|uploading|rendering|syncing|indexing"

@@ -34,7 +34,7 @@ class Drafts(msgspec.Struct, array_like=True):
     ) -> Verdict | None:
         """A verdict if this is one more tweak too many. `is_no_form` rules out a template being filled in."""
         self.holds_for = max(self.holds_for - 1, 0)
-        if subject is None or written is None or not _is_prose(written):
+        if subject is None or written is None or written.is_partial or len(written.words) < DRAFT_WORDS:
             return None
         draft = Draft(position, written.sample)
         last = self.watched.get(subject)
@@ -44,6 +44,8 @@ class Drafts(msgspec.Struct, array_like=True):
         if last is None:
             return None
         change = _compare(last, draft, is_no_form)
+        if draft.tweaks and not _is_prose(written.words[:80]):
+            draft.tweaks = 0
         if draft.tweaks <= FAIR_TWEAKS:
             self.holds_for = 0 if last.tweaks > FAIR_TWEAKS else self.holds_for
             return None
@@ -59,11 +61,9 @@ class Drafts(msgspec.Struct, array_like=True):
             self.watched = {other: draft for other, draft in self.watched.items() if other == subject}
 
 
-def _is_prose(written: text.Passage) -> bool:
+def _is_prose(words: list[bytes]) -> bool:
     """As against a table or a board, in which a small change is news."""
-    start = written.words[:80]
-    is_varied = len(start) >= DRAFT_WORDS and len(set(start)) >= 0.75 * DRAFT_WORDS
-    return is_varied and not written.is_partial and sum(map(bytes.isdigit, start)) <= FIGURES * len(start)
+    return len(set(words)) >= 0.75 * DRAFT_WORDS and sum(map(bytes.isdigit, words)) <= FIGURES * len(words)
 
 
 def _compare(last: Draft, draft: Draft, is_no_form: bool) -> float:

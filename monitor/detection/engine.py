@@ -157,7 +157,7 @@ class Engine:
             wasted_usd=streak.usd,
         )
         # A long run that stumbles the same way on every item would otherwise raise a finding per item.
-        pattern = text.fingerprint(loop.kind, loop.error_class, loop.tool or "")
+        pattern = text.name_print(loop.kind, loop.error_class, loop.tool or "")
         if known or level == "looping" or pattern not in self._state.dismissed:
             streak.pattern = streak.pattern or pattern
             self._update(finding)

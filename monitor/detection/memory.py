@@ -25,22 +25,27 @@ class Phrases:
     """Trigram hashes in two generations; the older is dropped when the newer is full."""
 
     def __init__(self, packed: tuple[bytes, bytes] = (b"", b"")) -> None:
-        self._old_bytes, self._new_bytes = packed
-        self._old, self._new = (set(struct.unpack(f"<{len(part) // 4}I", part)) for part in packed)
+        self._old_bytes = packed[0]
+        self._order = list(_unpack(packed[1]))  # Of the newer generation, so that equal states are equal bytes.
+        self._old, self._new = set(_unpack(self._old_bytes)), set(self._order)
 
     def learn(self, hashes: list[int]) -> float:
         """Remember the hashes, and return the share of them that was new."""
         fresh = list(filterfalse(self._new.__contains__, hashes))
-        novelty = (len(fresh) - len(self._old.intersection(fresh))) / len(hashes)
+        known = len(self._old.intersection(fresh)) if self._old else 0
         self._new.update(fresh)
-        self._new_bytes += struct.pack(f"<{len(fresh)}I", *fresh)
-        if len(self._new) >= GENERATION:
-            self._old, self._old_bytes = self._new, self._new_bytes
-            self._new, self._new_bytes = set(), b""
-        return novelty
+        self._order += fresh
+        if len(self._order) >= GENERATION:
+            self._old, self._old_bytes = self._new, self.packed()[1]
+            self._new, self._order = set(), []
+        return (len(fresh) - known) / len(hashes)
 
     def packed(self) -> tuple[bytes, bytes]:
-        return self._old_bytes, self._new_bytes
+        return self._old_bytes, struct.pack(f"<{len(self._order)}I", *self._order)
+
+
+def _unpack(packed: bytes) -> tuple[int, ...]:
+    return struct.unpack(f"<{len(packed) // 4}I", packed)
 
 
 class Sightings(msgspec.Struct, array_like=True):

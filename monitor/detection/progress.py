@@ -63,7 +63,7 @@ class Progress(msgspec.Struct, array_like=True):
         return verdict
 
     def _judge_talk(self, event: Event, now: Moment) -> Verdict:
-        route = text.fingerprint(agent_name(event), event.to or "")
+        route = text.name_print(agent_name(event), event.to or "")
         said = text.Passage(event.content or "")
         verdict = self.talk.judge(event, route, said, now)
         if event.role == "human":
@@ -79,7 +79,7 @@ class Progress(msgspec.Struct, array_like=True):
             in_a_rut = self.asks.holds_for or self.drafts.holds_for
             if in_a_rut or (narrates and self.last_call is not Sign.PROGRESS):
                 return NEUTRAL
-            is_slight = len(said.words) <= SLIGHT_WORDS and not narrates and not any(term & 1 for term in said.terms)
+            is_slight = len(said.words) <= SLIGHT_WORDS and not narrates and not text.has_number(said.terms)
             return Verdict(Sign.PROGRESS, is_slight=is_slight)
         if not narrates or verdict.sign in (Sign.CHANT, Sign.PAST_STOP):
             return verdict
@@ -93,7 +93,7 @@ class Progress(msgspec.Struct, array_like=True):
             self.drafts, self.asks, self.closing = Drafts(), Asks(), Closing()
         verdict = self.asks.review(route, len(said.words), verdict)
         verdict = self.drafts.review(route, said, now.position, verdict.original is not None) or verdict
-        return self.closing.review(event, route, len(said.words), now.position, verdict)
+        return self.closing.review(event, route, len(said.words), now.position, verdict, follows_call=self.messages_since_call == 1)
 
     def _judge_model_call(self, event: Event, now: Moment) -> Verdict:
         if not event.error:

@@ -114,7 +114,7 @@ class Talk(msgspec.Struct, array_like=True):
     def _judge_short(self, terms: list[int], earlier: list[list[int]]) -> Verdict:
         distinct = set(terms)
         fresh = distinct.difference(*earlier)
-        if any(term & 1 for term in fresh):
+        if text.has_number(fresh):
             return NEWS
         if len(distinct) <= STOCK_WORDS:
             # Another way to say "OK" does not end a run of echoes.
@@ -134,7 +134,7 @@ class Talk(msgspec.Struct, array_like=True):
         """Overrule new words that say nothing new. To the model, other numbers and other items mean the same."""
         if now.embed is None or self.since_work < MERE_TALK or len(terms) <= STOCK_WORDS:
             return verdict
-        if any(term & 1 for term in set(terms).difference(*earlier)):
+        if text.has_number(set(terms).difference(*earlier)):
             self.likenesses = 0
             return verdict
         if any(text.likeness(old, terms) is Likeness.TEMPLATE for old in earlier):

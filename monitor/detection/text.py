@@ -2,14 +2,19 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from enum import IntEnum
 from functools import lru_cache
 from hashlib import blake2b
+from itertools import compress, count
+from operator import eq, ne
 from zlib import crc32
 
 from monitor.events import MARKER
 
 SAMPLE = 96
+LONG_WORDS = 160
+_ANCHOR_LENGTHS = frozenset({1, 4, 7})
 SHORT_WORDS = 60  # Rewording breaks every trigram of a text this short, so it is also read word by word.
 
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces, so each character is a word; so is each emoji.
@@ -37,15 +42,21 @@ class Passage:
         self.is_partial = is_partial(text)
         self.words = words(text)
         self.terms = terms(self.words) if len(self.words) <= SHORT_WORDS else []
-        hashes = trigrams(self.words)
-        self.sample = sample(hashes)
-        self.times = len(self.words) // len(hashes)  # How often its words come round.
+        self.sample, self.times = sample(self.words)
 
 
 def fingerprint(*parts: str) -> int:
     """Wider than a CRC, since equal fingerprints are taken as proof of a repeat."""
-    whole = unicodedata.normalize("NFKC", "\x00".join(parts))
+    whole = "\x00".join(parts)
+    if not whole.isascii():
+        whole = unicodedata.normalize("NFKC", whole)
     return int.from_bytes(blake2b(whole.encode(errors="replace"), digest_size=7).digest())
+
+
+@lru_cache(maxsize=4096)
+def name_print(*names: str) -> int:
+    """`fingerprint` for short texts that come again and again."""
+    return fingerprint(*names)
 
 
 def without_markers(text: str) -> str:
@@ -82,28 +93,43 @@ def is_phrase(text: str) -> bool:
 
 def terms(text_words: list[bytes]) -> list[int]:
     """A small number for each word, odd if it holds a digit. Other words lose their endings."""
-    return list(map(_term, text_words))
+    return list(map(_TERMS.__getitem__, text_words))
 
 
-@lru_cache(maxsize=16384)
-def _term(word: bytes) -> int:
-    return crc32(word[:6]) & 0xFFFFFE if word.isalpha() or not word.isascii() else crc32(word) & 0xFFFFFF | 1
+class _Terms(dict[bytes, int]):
+    """A cache: a plain look-up is several times quicker than `lru_cache`."""
+
+    def __missing__(self, word: bytes) -> int:
+        is_plain = word.isalpha() or not word.isascii()
+        term = crc32(word[:6]) & 0xFFFFFE if is_plain else crc32(word) & 0xFFFFFF | 1
+        if len(self) >= 30_000:
+            self.clear()
+        if len(word) <= 24:
+            self[word] = term
+        return term
 
 
-def trigrams(text_words: list[bytes]) -> set[int]:
+_TERMS = _Terms()
+
+
+def sample(text_words: list[bytes]) -> tuple[list[int], int]:
+    """The lowest hashes of its word trigrams, and how often a trigram comes on average.
+
+    Which ones are kept depends on their words alone, so like texts are sampled at like places.
+    """
     if len(text_words) < 3:
-        return {crc32(b" ".join(text_words))}
-    return set(map(crc32, map(b" ".join, zip(text_words, text_words[1:], text_words[2:], strict=False))))
-
-
-def sample(hashes: set[int]) -> list[int]:
-    """The lowest hashes, so that like texts are sampled at like places."""
-    if len(hashes) > 2 * SAMPLE:
-        # Hashes are spread evenly, so all but a few can be left out of the sort.
-        low = list(filter((2**32 * SAMPLE * 3 // 2 // len(hashes)).__gt__, hashes))
-        if len(low) >= SAMPLE:
-            return sorted(low)[:SAMPLE]
-    return sorted(hashes)[:SAMPLE]
+        return [crc32(b" ".join(text_words))], 1
+    trigrams = zip(text_words, text_words[1:], text_words[2:], strict=False)
+    hashes: list[int] = []
+    if len(text_words) > LONG_WORDS:
+        # Hashing is the slow part, and a quarter of the trigrams is plenty to choose from.
+        is_anchor = map(_ANCHOR_LENGTHS.__contains__, map(len, text_words))
+        hashes = list(map(crc32, map(b" ".join, compress(trigrams, is_anchor))))
+        if len(hashes) < len(text_words) // 10:
+            hashes, trigrams = [], zip(text_words, text_words[1:], text_words[2:], strict=False)
+    hashes = hashes or list(map(crc32, map(b" ".join, trigrams)))
+    distinct = sorted(set(hashes))
+    return distinct[:SAMPLE], len(hashes) // len(distinct)
 
 
 def likeness(old: list[int], new: list[int]) -> Likeness:
@@ -114,12 +140,18 @@ def likeness(old: list[int], new: list[int]) -> Likeness:
     dropped, added = before - after, after - before
     if not dropped or not added:
         return Likeness.REWORDED
-    renumbered = any(term & 1 for term in dropped) and any(term & 1 for term in added)
-    same_slots = len(old) == len(new) and 2 * sum(a == b for a, b in zip(old, new, strict=True)) >= len(new)
+    if has_number(dropped) and has_number(added):
+        return Likeness.TEMPLATE
+    if len(old) == len(new) and 2 * sum(map(eq, old, new)) >= len(new):
+        return Likeness.TEMPLATE
     head = _shared_start(old, new)
     tail = _shared_start(old[head:][::-1], new[head:][::-1])
     one_slot = set(old[head : len(old) - tail]).isdisjoint(new[head : len(new) - tail])
-    return Likeness.TEMPLATE if renumbered or same_slots or one_slot else Likeness.REWORDED
+    return Likeness.TEMPLATE if one_slot else Likeness.REWORDED
+
+
+def has_number(some_terms: Iterable[int]) -> bool:
+    return any(map((1).__and__, some_terms))
 
 
 def leaves(value: object) -> str:
@@ -132,4 +164,4 @@ def leaves(value: object) -> str:
 
 
 def _shared_start(old: list[int], new: list[int]) -> int:
-    return next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
+    return next(compress(count(), map(ne, old, new)), min(len(old), len(new)))
