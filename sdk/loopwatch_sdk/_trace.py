@@ -109,6 +109,8 @@ def _leave(run: Run, error: BaseException | None) -> bool:
     if flag is None:
         if error is None or isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code):
             run._end("cap_hit" if run._framework_cap else "completed", run._framework_cap)
+        elif run._framework_cap and str(error) == run._framework_cap:  # Some frameworks raise at their cap.
+            run._end("cap_hit", error)
         else:
             run._end("failed", error)
             if _is_stop(error):  # Another run's, such as from a worker that outlived it.

@@ -7,6 +7,7 @@ and a failure in either is logged once and goes no further.
 import contextlib
 import hashlib
 import importlib.metadata
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -41,7 +42,8 @@ def patch(owner: Any, name: str, make_scope: Callable[..., Scope | None]) -> Non
         return scope or _UNWATCHED
 
     with contained():
-        setattr(owner, name, wrap(getattr(owner, name), make_safely))
+        found = inspect.getattr_static(owner, name, None)  # Plain `getattr` would lose a static method's kind.
+        setattr(owner, name, wrap(found if isinstance(found, staticmethod) else getattr(owner, name), make_safely))
 
 
 def check_version(distribution: str, *tested: str) -> None:
