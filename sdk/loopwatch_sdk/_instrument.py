@@ -13,7 +13,16 @@ from ._log import warn_once
 
 # A framework's module, and the module of `integrations` whose `install` hooks it.
 ADAPTERS = {
+    "agno.agent": "agno_agents",
+    "agno.team._run": "agno_agents",
+    "phi.agent": "phidata",
     "autogen": "autogen_classic",
+    "langchain_core.language_models.chat_models": "langchain",
+    "langchain_core.tools.base": "langchain",
+    "langgraph.prebuilt.tool_node": "langgraph",
+    "langgraph.pregel": "langgraph",
+    "haystack": "haystack",
+    "pydantic_ai": "pydantic_ai",
 }
 
 _lock = threading.RLock()
