@@ -71,6 +71,19 @@ class Control:
                 self._live.pop(orders.trace_id, None)
                 self._reused.discard(orders.trace_id)
 
+    def catch_up(self, trace_ids: list[str], seconds: float) -> None:
+        """Wait, this long at most, to hear of the commands in force for these traces."""
+
+        def ask() -> None:
+            try:
+                self._poll(0, trace_ids)
+            except Exception as failure:
+                self._server.report("control", failure)
+
+        asking = threading.Thread(target=ask, name="loopwatch-catch-up", daemon=True)
+        asking.start()
+        asking.join(seconds)
+
     def close(self) -> None:
         self._closed.set()
         self._has_reused.set()

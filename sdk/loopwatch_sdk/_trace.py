@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import sys
 import uuid
 from collections.abc import Callable
 from typing import Any, NoReturn, overload
@@ -12,6 +13,7 @@ from ._fields import read_name, read_trace_id
 from ._guards import Limits, read_limit
 from ._run import Run, current
 from ._wrap import F, Scope, wrap
+from .integrations.celery_tasks import current_attempt
 
 
 class Trace(Scope):
@@ -73,10 +75,15 @@ class Trace(Scope):
         fields = {name: read_name(value) for name, value in names.items() if value is not None}
         is_chosen = option("trace_id") is not None
         fields["trace_id"] = read_trace_id(option("trace_id")) if is_chosen else uuid.uuid4().hex
+        if attempt := current_attempt() if "celery" in sys.modules and not around else None:
+            fields["trace_id"] = attempt.trace_id(fields["trace_id"])
+            fields.setdefault("session_id", read_name(attempt.task_id))
         if parent_id and (parent_id := read_trace_id(parent_id)) != fields["trace_id"]:
             fields["parent_trace_id"] = parent_id
         limits = Limits(**{name: read_limit(name, option(name)) for name in Limits.__dataclass_fields__})
         run = Run(fields, [outer for outer in around if not _is_settled(outer)], limits, may_be_known=is_chosen)
+        if attempt:
+            attempt.adopt(run._orders)
         run._record("start", {"max_steps": run.max_steps, "metadata": option("metadata")})
         self._open.append(run)
         current.set(run)
