@@ -13,6 +13,8 @@ from ._log import warn_once
 
 # A framework's module, and the module of `integrations` whose `install` hooks it.
 ADAPTERS = {
+    "anthropic": "anthropic_client",
+    "openai": "openai_client",
     "agno.agent": "agno_agents",
     "agno.team._run": "agno_agents",
     "phi.agent": "phidata",

@@ -1,0 +1,203 @@
+"""What Phidata and Agno, its successor, have in common: runs, model classes, tool calls and delegation."""
+
+import inspect
+import uuid
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any
+
+from .._place import acting_agent, open_call
+from .._run import Run, current
+from .._trace import Trace
+from .._wrap import Scope, wrap
+from . import _core
+
+_INVOKERS = ("invoke", "ainvoke", "invoke_stream", "ainvoke_stream")
+
+
+def patch_models(base: Any, patch_one: Callable[[Any, str], None]) -> None:
+    """Each provider's class has its own `invoke`, and may be imported at any time."""
+
+    def patch_class(model_class: Any) -> None:
+        for name in _INVOKERS:
+            if name in vars(model_class):
+                patch_one(model_class, name)
+
+    def init_subclass(model_class: Any, /, **kwargs: Any) -> None:
+        super(base, model_class).__init_subclass__(**kwargs)
+        patch_class(model_class)
+
+    base.__init_subclass__ = classmethod(init_subclass)
+    for model_class in _descendants(base):
+        patch_class(model_class)
+
+
+def _descendants(base: type) -> set[type]:
+    return {found for child in base.__subclasses__() for found in (child, *_descendants(child))}
+
+
+class AgentRun(_core.FrameworkRun):
+    """One run of an agent or a team. A member's run inside a delegation is a handoff."""
+
+    def __init__(self, framework: str, owner: Any, task: object, session_id: str | None) -> None:
+        self.owner = owner
+        self.agent: str = owner.name or type(owner).__name__.lower()
+        self.batch: str | None = None
+        self._task = task
+        self._own_session = session_id
+        super().__init__(framework, self.agent)
+
+    def _new_trace(self) -> Trace:
+        trace = super()._new_trace()
+        trace._options["session_id"] = self._own_session
+        return trace
+
+    def _begin(self, run: Run) -> None:
+        super()._begin(run)
+        asker, call = acting_agent.get(), open_call.get()
+        acting_agent.set(self.agent)
+        said = {"to": self.agent, "content": self._task}
+        if isinstance(call, Delegation):
+            call.has_handed_off = True
+            run._record("handoff", {**said, "agent": asker})
+        elif self._task is not None:
+            speaker = {"agent": "user", "role": "human"} if self.is_top_level else {"agent": asker}
+            run._record("message", {**said, **speaker})
+
+
+def agent_run() -> AgentRun | None:
+    inner = _core.framework_run()
+    return inner if isinstance(inner, AgentRun) else None
+
+
+class Invocation(_core.ModelCall):
+    """`read` turns the parts of a response, one unless it is streamed, into an `llm` event's fields and the text.
+
+    A call that is not the agent's `own` turn, such as one to sum up memories, gets no guidance and says nothing.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        model: Any,
+        messages: list[Any],
+        message_class: Any,
+        read: Callable[[list[Any]], tuple[dict[str, Any], str]],
+        *,
+        own: bool,
+    ) -> None:
+        fields = {"model": model.id}
+        if messages and messages[0].role in ("system", "developer"):
+            fields["prompt_hash"] = _core.prompt_hash(messages[0].content)
+        self._parts: list[Any] = []
+        self._text = ""
+
+        def read_parts(result: object) -> dict[str, Any]:
+            usage, text = read(self._parts)
+            self._text = text if own else ""
+            return usage
+
+        def guide(text: str) -> None:
+            messages.append(message_class(role="user", content=text))
+
+        super().__init__(run, fields, read_parts, guide if own else None)
+
+    def returned(self, result: object) -> None:
+        self._parts.append(result)
+
+    def yielded(self, item: object) -> None:
+        self._parts.append(item)
+
+    def after(self, result: Any, error: BaseException | None) -> None:
+        super().after(result, error)
+        if self._text:
+            self.run._record("message", {"agent": self._fields["agent"], "content": self._text})
+
+
+def new_batch(model: Any, /, function_calls: list[Any], *args: Any, **kwargs: Any) -> None:
+    if inner := agent_run():
+        inner.batch = uuid.uuid4().hex if len(function_calls) > 1 else None
+
+
+class FunctionCall(_core.FrameworkToolCall):
+    """A tool that is a generator has done nothing yet when `execute` returns, so its call ends with its last item."""
+
+    def __init__(self, run: Run, call: Any) -> None:
+        inner = agent_run()
+        super().__init__(run, call.function.name, call.arguments or {}, self._outcome, batch=inner and inner.batch)
+        self._function_call = call
+        self._is_lazy = False
+
+    def _outcome(self, returned: Any) -> tuple[object, object]:
+        call = self._function_call
+        if not (inspect.isgenerator(call.result) or inspect.isasyncgen(call.result)):
+            return call.result, call.error
+        call.result = within(call.result, _Rest(self))
+        self._is_lazy = True
+        if hasattr(returned, "result"):
+            returned.result = call.result
+        return None, None
+
+    def _finish(self, error: BaseException | None) -> None:
+        if self._is_lazy:
+            self._is_lazy = False
+            open_call.set(self._outer_call)
+        else:
+            self._report(error)
+
+    def _report(self, error: BaseException | None) -> None:
+        super()._finish(error)
+
+
+class Delegation(FunctionCall):
+    """It counts as a tool call only if no member ran, as when the leader names one that does not exist."""
+
+    has_handed_off = False
+
+    def yielded(self, item: object) -> None:
+        if not self.has_handed_off:
+            super().yielded(item)
+
+    def _begin(self) -> None:
+        self._arguments = self._snapshot.take(self._arguments)
+        open_call.set(self)
+
+    def _report(self, error: BaseException | None) -> None:
+        open_call.set(self._outer_call)
+        if not self.has_handed_off:
+            self._run._record("tool", {**self._call, "args": self._arguments, "result": self._result, "error": error})
+
+
+class _Rest(Scope):
+    def __init__(self, call: FunctionCall) -> None:
+        self._call = call
+
+    def __enter__(self) -> None:
+        open_call.set(self._call)
+
+    def yielded(self, item: object) -> None:
+        self._call.yielded(item)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with _core.contained():
+            self._call._report(error)
+
+
+def within(generator: Any, scope: Scope) -> Any:
+    """The same items, from a generator of the same kind that runs inside the scope."""
+
+    def relay() -> Iterator[Any]:
+        yield from generator
+
+    async def arelay() -> AsyncIterator[Any]:
+        try:
+            async for item in generator:
+                yield item
+        finally:
+            await generator.aclose()
+
+    return wrap(arelay if inspect.isasyncgen(generator) else relay, lambda args, kwargs: scope)()
+
+
+def tool_call(call: Any, *, is_delegation: bool) -> Scope | None:
+    run = current.get()
+    return (Delegation if is_delegation else FunctionCall)(run, call) if run else None

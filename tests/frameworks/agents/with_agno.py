@@ -1,0 +1,96 @@
+import asyncio
+
+from agno.agent import Agent
+from agno.db.in_memory import InMemoryDb
+from agno.models.openai import OpenAIChat
+from agno.team import Team
+from agno.tools import tool
+from common import KEY, MODEL, PROMPT, QUESTION, search
+
+import loopwatch_sdk as loopwatch
+
+db = InMemoryDb()
+
+
+def _model(url, **options):
+    return OpenAIChat(id=MODEL, base_url=url, api_key=KEY, max_retries=0, **options)
+
+
+def _agent(url, cap=None, tools=(search,), **options):
+    return Agent(
+        name="support", model=_model(url), instructions=PROMPT, tools=list(tools), tool_call_limit=cap, **options
+    )
+
+
+def _team(url, **options):
+    return Team(name="desk", model=_model(url), members=[_agent(url)], **options)
+
+
+def _text(events):
+    return "".join(event.content or "" for event in events if event.event in ("RunContent", "TeamRunContent"))
+
+
+def run(url, cap):
+    return _agent(url, cap).run(QUESTION).content
+
+
+async def run_async(url, cap):
+    return (await _agent(url, cap).arun(QUESTION)).content
+
+
+def run_stream(url, cap):
+    return _text(_agent(url, cap).run(QUESTION, stream=True))
+
+
+async def run_async_stream(url, cap):
+    return _text([event async for event in _agent(url, cap).arun(QUESTION, stream=True)])
+
+
+def team(url, **options):
+    return _team(url, **options).run(QUESTION).content
+
+
+async def team_async(url, **options):
+    return (await _team(url, **options).arun(QUESTION)).content
+
+
+async def team_async_stream(url, **options):
+    return _text([event async for event in _team(url, **options).arun(QUESTION, stream=True)])
+
+
+async def count_tasks():
+    return len(asyncio.all_tasks()) - 1
+
+
+def leave_early(url):
+    for event in _agent(url).run(QUESTION, stream=True):
+        return event.content
+
+
+def with_a_generator_tool(url):
+    @loopwatch.tool
+    def search(query: str):
+        yield "Found "
+        yield query
+
+    return _agent(url, tools=[search]).run(QUESTION).content
+
+
+def with_model_retries(url):
+    return Agent(model=_model(url, retries=3, delay_between_retries=0), retries=2).run(QUESTION).content
+
+
+def with_confirmation(url):
+    agent = _agent(url, tools=[tool(requires_confirmation=True)(search)], db=db)
+    paused = agent.run(QUESTION)
+    for requirement in paused.active_requirements:
+        requirement.confirm()
+    return agent.continue_run(paused).content
+
+
+def chat(url, session):
+    return _agent(url, db=db, add_history_to_context=True).run(QUESTION, session_id=session).content
+
+
+def stored_statuses(session):
+    return [run.status.name for run in Agent(db=db).get_session(session).runs]
