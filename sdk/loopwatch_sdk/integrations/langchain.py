@@ -1,0 +1,254 @@
+"""LangChain: chat models, chains and tools. Its `create_agent` is a graph, which the `langgraph` adapter follows.
+
+It patches, because a callback cannot add guidance to a request, set the context in which the provider's client is
+called, or turn a stop into `Halted` for the caller.
+"""
+
+import functools
+import sys
+import uuid
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from .._fields import read_name
+from .._place import acting_agent, open_call
+from .._run import Run, current
+from .._wrap import Scope
+from . import _core
+
+
+@dataclass
+class Branch:
+    """One task of a graph's step. Tasks side by side may rightly do and say the same, and that is no repeat."""
+
+    step: str
+    said: dict[tuple[str | None, str], int]  # Shared by the step: who said what, and in which branch first.
+    calls: int = 0
+
+
+@dataclass
+class Activity:
+    """What the models and tools of one trace have done."""
+
+    steps: int = 0
+    batches: dict[str, str] = field(default_factory=dict)  # By the id of a tool call that has yet to begin.
+
+
+branch: ContextVar[Branch | None] = ContextVar("loopwatch_langchain_branch", default=None)
+_activities: WeakKeyDictionary[Run, Activity] = WeakKeyDictionary()
+
+
+def install(module: Any) -> None:
+    if module.__name__ == "langchain_core.tools.base":
+        for name in ("run", "arun"):
+            _core.patch(module.BaseTool, name, _tool_call)
+        return
+    _core.check_version("langchain-core", "1")
+    model, chain = module.BaseChatModel, sys.modules["langchain_core.runnables.base"].RunnableSequence
+    _guide_streams(model)
+    for prefix in ("", "a"):
+        _core.patch(model, f"_{prefix}generate_with_cache", _model_call)
+        _core.patch(model, f"{prefix}generate", _generation)
+        _core.patch(model, f"{prefix}stream", _streamed_call)
+        _core.patch(model, f"{prefix}stream", _stream)
+        _core.patch(chain, f"{prefix}invoke", functools.partial(_chain, model))
+        _core.patch(chain, f"{prefix}stream", functools.partial(_chain, model))
+
+
+def activity(run: Run) -> Activity:
+    return _activities.setdefault(run, Activity())
+
+
+def is_raised(error: object, name: str) -> bool:
+    """Whether it is this error of LangGraph's, which may not be installed."""
+    return isinstance(error, getattr(sys.modules.get("langgraph.errors"), name, ()))
+
+
+def text_of(message: Any) -> str:
+    return str(message.text)
+
+
+class Invocation(_core.FrameworkRun):
+    """A model, chain or graph at work. Nested, it raises a stop again that LangChain has turned into an error."""
+
+    def __init__(self, framework: str, workflow: str, given: object, session_id: object = None) -> None:
+        super().__init__(framework, workflow)
+        self._given = given
+        self._session_id = session_id
+
+    def opens_a_turn(self) -> bool:
+        """Later calls in a hand-written loop are prompted by the program, and would hide the loop as a person's."""
+        return self.run.steps == 0
+
+    def _begin(self, run: Run) -> None:
+        super()._begin(run)
+        if not self.is_top_level:
+            return
+        with _core.contained():
+            if self._session_id is not None:
+                run._origin.fields.setdefault("session_id", read_name(self._session_id))
+            for content in _new_input(self._given) if self.opens_a_turn() else ():
+                run._record("message", {"agent": "user", "role": "human", "content": content})
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool | None:
+        if is_raised(error, "GraphRecursionError"):
+            self.reached_cap(str(error))
+        return super().__exit__(kind, error, traceback)
+
+
+def _new_input(given: Any) -> list[object]:
+    """What the person has just said. A caller without a checkpointer passes the whole history with it."""
+    if isinstance(given, dict) and given.get("messages"):
+        given = given["messages"] if isinstance(given["messages"], list) else [given["messages"]]
+    given = given.to_messages() if hasattr(given, "to_messages") else given
+    if not isinstance(given, list):
+        return [] if given is None or given == {} else [text_of(given) if hasattr(given, "content") else given]
+    try:
+        messages = sys.modules["langchain_core.messages"].convert_to_messages(given[-1:])
+    except (NotImplementedError, TypeError, ValueError):  # A list of something else.
+        return [given]
+    return [text_of(message) for message in messages if message.type == "human"]
+
+
+def _generation(model: Any, /, messages: Any, *args: Any, **kwargs: Any) -> Scope:
+    return Invocation("langchain", type(model).__name__, messages[0] if messages else None)
+
+
+def _stream(model: Any, /, input: Any, *args: Any, **kwargs: Any) -> Scope:
+    return Invocation("langchain", type(model).__name__, input)
+
+
+def _chain(model_class: type, chain: Any, /, input: Any, *args: Any, **kwargs: Any) -> Scope | None:
+    """A chain that only formats or parses is not worth a trace."""
+    if any(isinstance(getattr(step, "bound", step), model_class) for step in chain.steps):
+        return Invocation("langchain", chain.name or "chain", input)
+    return None
+
+
+class _ModelCall(_core.ModelCall):
+    def __init__(self, run: Run, model: Any, messages: list[Any], options: dict[str, Any]) -> None:
+        fields = {"model": model._get_ls_params(**options).get("ls_model_name")}
+        if messages and messages[0].type == "system":
+            fields["prompt_hash"] = _core.prompt_hash(messages[0].content)
+        super().__init__(run, fields, self._read_usage, self._add)
+        self.messages = messages
+        self._replies: list[Any] = []
+
+    def returned(self, result: Any) -> None:
+        self._replies = [generation.message for generation in result.generations[:1]]
+
+    def after(self, result: Any, error: BaseException | None) -> None:
+        super().after(result, error)
+        agent, done = self._fields["agent"], activity(self.run)
+        for reply in self._replies:
+            if len(calls := getattr(reply, "tool_calls", ())) > 1:
+                done.batches.update(dict.fromkeys((call["id"] for call in calls), uuid.uuid4().hex))
+            if text := text_of(reply):
+                done.steps += 1
+                here = branch.get()
+                if here is None or here.said.setdefault((agent, text), id(here)) == id(here):
+                    self.run._record("message", {"agent": agent, "content": text})
+
+    def _add(self, text: str) -> None:
+        self.messages.append(sys.modules["langchain_core.messages"].HumanMessage(text))
+
+    def _read_usage(self, result: object) -> dict[str, Any]:
+        if not self._replies:
+            return {}
+        usage = getattr(self._replies[0], "usage_metadata", None) or {}
+        if usage.get("total_cost") == 0:  # How LangChain marks an answer from its cache.
+            return {"input_tokens": 0, "output_tokens": 0, "cost_usd": 0}
+        return {
+            "model": self._fields["model"] or self._replies[0].response_metadata.get("model_name"),
+            "input_tokens": usage.get("input_tokens"),
+            "output_tokens": usage.get("output_tokens"),
+            "cached_tokens": (usage.get("input_token_details") or {}).get("cache_read"),
+        }
+
+
+class _StreamedCall(_ModelCall):
+    is_sent = False
+
+    def yielded(self, item: Any) -> None:
+        self._replies.append(item)
+
+    def after(self, result: Any, error: BaseException | None) -> None:
+        with _core.contained():
+            if self._replies[1:]:
+                self._replies = [self._replies[0] + self._replies[1:]]
+        super().after(result, error)
+
+
+def _model_call(
+    model: Any, /, messages: list[Any], stop: Any = None, run_manager: Any = None, **options: Any
+) -> Scope | None:
+    """LangChain builds this list anew for each call, so guidance stays out of the history."""
+    run = current.get()
+    return _ModelCall(run, model, messages, options) if run and not _core.in_model_call() else None
+
+
+def _streamed_call(model: Any, /, input: Any, config: Any = None, **options: Any) -> Scope | None:
+    run = current.get()
+    if run is None or _core.in_model_call():
+        return None
+    try:
+        messages = list(model._convert_input(input).to_messages())
+    except (NotImplementedError, TypeError, ValueError):  # The call itself is about to say so.
+        return None
+    return _StreamedCall(run, model, messages, options)
+
+
+def _guide_streams(model_class: Any) -> None:
+    """A stream's first act is to read its input, and that is the only way in for guidance."""
+    original = model_class._convert_input
+
+    @functools.wraps(original)
+    def convert_input(self: Any, model_input: Any) -> Any:
+        call, prompt = open_call.get(), original(self, model_input)
+        if isinstance(call, _StreamedCall) and not call.is_sent:
+            call.is_sent = True
+            if len(call.messages) > len(prompt.to_messages()):
+                return original(self, call.messages)
+        return prompt
+
+    model_class._convert_input = convert_input
+
+
+class _ToolCall(_core.FrameworkToolCall):
+    """A result is let through after a halt, so that the history says truly what was done."""
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        activity(self._run).steps += 1
+        if is_raised(error, "GraphInterrupt"):
+            self._result, error = "Waiting for a person", None
+        self._finish(None if is_raised(error, "GraphBubbleUp") else error)
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.__exit__(kind, error, traceback)
+
+
+def _tool_call(tool: Any, /, tool_input: Any, *args: Any, tool_call_id: Any = None, **kwargs: Any) -> Scope | None:
+    if (run := current.get()) is None:
+        return None
+    batch = activity(run).batches.pop(tool_call_id, None)
+    # LangGraph's supervisor and swarm packages mark their handoff tools so. The graph records the handoff.
+    if "__handoff_destination" in (tool.metadata or {}):
+        return _core.Checkpoint(run)
+    if here := branch.get():
+        here.calls += 1
+        batch = batch or f"{here.step}-{here.calls}"
+    arguments = tool._filter_injected_args(tool_input) if isinstance(tool_input, dict) else tool_input
+    return _ToolCall(run, tool.name, arguments, read_outcome, agent=acting_agent.get(), batch=batch)
+
+
+def read_outcome(output: Any) -> tuple[object, object]:
+    """A tool gives a plain value, a message, or a command whose update holds the message."""
+    if hasattr(output, "goto"):
+        output = output.update
+        if isinstance(output, dict) and isinstance(messages := output.get("messages"), list) and messages:
+            output = messages[-1]
+    if getattr(output, "type", None) != "tool":
+        return output, None
+    return (None, output.content) if output.status == "error" else (output.content, None)

@@ -1,0 +1,79 @@
+import json
+
+import pytest
+
+from tests.frameworks.conformance import ANSWER, Conformance, endless, helpful
+from tests.frameworks.host import Held
+from tests.support.model_server import Reply
+from tests.support.waiting import until
+
+
+class TestLangChain(Conformance):
+    module = "with_langchain"
+    framework = "langchain"
+    forms = ("run", "run_async", "run_stream", "run_events")
+    tool_error_ends_run = True
+
+    @pytest.mark.parametrize("function", ["bare_model", "bare_stream", "chain", "chain_stream"])
+    def test_a_model_or_chain_alone_is_a_trace(self, host, function):
+        run = host.start(function, lambda call: ANSWER)
+        assert run.finish() == {"returned": ANSWER}
+        assert run.analysed()["status"] == "completed"
+        [call] = run.events("llm")
+        assert (call["model"], call["input_tokens"]) == ("gpt-4o", run.model.input_tokens)
+        assert call["prompt_hash"]
+        said = [(message.get("role"), message["content"]) for message in run.events("message")]
+        assert said == [("human", "Where is my order?"), (None, ANSWER)]
+
+    def test_a_hand_written_loop_is_flagged_and_takes_guidance(self, host):
+        def script(call):
+            return "I gave up." if "Give up now." in json.dumps(call.request) else "I am still looking for the order."
+
+        model = Held(script, 8)
+        run = host.start("ask_until_told", model, joined=True)
+        model.wait_for(run)
+        until(lambda: [finding["level"] for finding in run.trace()["findings"]] == ["looping"])
+        run.command("steer", text="Give up now.")
+        model.released.set()
+        assert run.finish() == {"returned": "told"}
+        assert run.analysed()["llm_calls"] == len(run.model.calls) == 9
+
+    def test_a_cached_answer_costs_nothing(self, host):
+        run = host.start("ask_twice_with_a_cache", lambda call: ANSWER, joined=True)
+        assert run.finish() == {"returned": [ANSWER, ANSWER]}
+        assert run.analysed()["input_tokens"] == run.model.calls[0].input_tokens
+
+    def test_retry_middleware_does_not_eat_a_halt(self, host):
+        model = Held(endless, 2)
+        run = host.start("with_retries", model)
+        model.wait_for(run)
+        run.command("halt", reason="enough")
+        model.released.set()
+        assert run.finish() == {"halted": "enough"}
+        assert len(run.model.calls) == 2
+
+    def test_an_agent_is_one_agent_and_a_watched_tool_one_call(self, host):
+        run = host.start("with_a_watched_tool", helpful)
+        assert run.finish() == {"returned": ANSWER}
+        assert run.analysed()["tool_calls"] == 2
+        assert {event["agent"] for kind in ("llm", "tool") for event in run.events(kind)} == {"support"}
+        assert run.events("handoff") == []
+
+    def test_a_made_up_tool_is_a_failed_call(self, host):
+        run = host.start("run", lambda call: Reply(tools=[("guess", {})]) if call.number == 1 else ANSWER, cap=50)
+        assert run.finish() == {"returned": ANSWER}
+        run.analysed()
+        [call] = run.events("tool")
+        assert (call["tool"], "not a valid tool" in call["error"]) == ("guess", True)
+
+    def test_a_failing_model_call_fails_the_run(self, host):
+        run = host.start("run", lambda call: Reply("over quota", status=429), cap=50)
+        assert "RateLimitError" in run.finish()["raised"]
+        assert run.analysed()["status"] == "failed"
+        [call] = run.events("llm")
+        assert "over quota" in call["error"]
+
+    def test_a_consumer_that_leaves_ends_the_trace(self, host):
+        run = host.start("leave_early", endless)
+        assert run.finish() == {"returned": None}
+        assert (run.analysed()["status"], len(run.model.calls)) == ("completed", 1)
