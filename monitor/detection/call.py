@@ -25,6 +25,7 @@ class Argument(msgspec.Struct, frozen=True, array_like=True):
     terms: list[int]  # Empty unless the value is a short phrase; nothing else can be reworded.
     is_prose: bool
     is_text: bool  # More than a name or a number.
+    is_number: bool = False
 
 
 class Call(msgspec.Struct, array_like=True):
@@ -65,6 +66,10 @@ class Call(msgspec.Struct, array_like=True):
             if name in earlier.arguments and earlier.arguments[name].fingerprint != argument.fingerprint
         ]
         return min((text.likeness(old.terms, new.terms) for old, new in changed), default=Likeness.UNRELATED)
+
+    def differs_only_in_numbers(self, earlier: "Call") -> bool:
+        changed = (new for name, new in self.arguments.items() if new != earlier.arguments.get(name))
+        return self.arguments.keys() == earlier.arguments.keys() and all(argument.is_number for argument in changed)
 
     def resembles(self, earlier: "Call") -> bool:
         """Whether the two came back with much the same."""
@@ -108,4 +113,4 @@ def _read_short_argument(whole: str, is_string: bool) -> Argument:
     words, is_text = [] if text.is_partial(whole) else text.words(whole), text.is_phrase(whole)
     is_phrase = 0 < len(words) <= TERMS and (whole.isalpha() or "," in whole or is_text)
     is_prose = is_phrase and is_string and not _CODE.search(whole)
-    return Argument(text.fingerprint(whole), text.terms(words) if is_phrase else [], is_prose, is_text)
+    return Argument(text.fingerprint(whole), text.terms(words) if is_phrase else [], is_prose, is_text, whole.isdigit())

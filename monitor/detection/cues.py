@@ -24,13 +24,14 @@ class Cue:
 
 # These take text in lower case.
 FAILURE = Cue(
-    "rror|exception|traceback|fail|错误|失败",
+    "rror|exception|traceback|fail|wrong|错误|失败",
+    r"^\W*(?:sorry\W+)?something went wrong",
     r"^\W*(?:\w*(?:error|exception)\s*[:(]|traceback \(|failed to |failure:|an error occurred|错误|失败)",
     r"^\d+ validation errors? ",
 )
 MISS = Cue(
     "no|0 |n't|unable|nicht|keine|aucun|sin |找到|结果|見つ|ไม่พบ",
-    r"\bnot found\b",
+    r"\bnot found\b|\b(?:don't|do not) have (?:any )?information",
     r"\b(?:could ?n[o']t|cannot|can't|unable to|did ?n[o']t) (?:find|locate)\b",
     r"\bnothing (?:(?:was )?found|relevant|useful|match)",
     r"\b(?:no|0) (?:\w+ ){0,2}(?:results?|match(?:es)?|hits|records|found|relevant|data|documents|entries|rows)\b",
@@ -39,25 +40,37 @@ MISS = Cue(
 )
 _BUSY_STEMS = (
     "pending|running|queued|progress|processing|waiting|starting|building|provisioning|ready|creating|zing|sing"
-    "|deploying|uploading|rendering|syncing|indexing|still|check |yet|under|eta|wait|%"
+    "|deploying|uploading|rendering|syncing|indexing|submitted|scheduled|still|check |yet|under|eta|wait|%"
     "|中|排队|稍后|noch|bearbeitung|cours|proceso"
 )
 _BUSY_WORD = (
     "pending|running|queued|in[ _-]progress|processing|waiting|starting|building|provisioning|not[ _]ready"
-    "|creating|initiali[sz]ing|deploying|uploading|rendering|syncing|indexing"
+    "|creating|initiali[sz]ing|deploying|uploading|rendering|syncing|indexing|submitted|scheduled"
 )
 _BUSY_PHRASES = (
-    r"\bstill \w+ing\b|check (?:back|again)|not (?:\w+ )?yet|under ?way|\beta\b|please wait",
+    r"\bstill \w+ing\b|check (?:back|again)|not (?:\w+ )?yet|not ready|under ?way|\beta\b|please wait",
     r"\b\d\d?(?:\.\d+)? ?% ?(?:done|compl)",
-    r"处理中|进行中|排队|稍后|処理中|実行中|läuft noch|in bearbeitung|en cours|en proceso",
+    r"处理中|进行中|运行中|排队|稍后|処理中|実行中|läuft noch|in bearbeitung|en cours|en proceso",
 )
-BUSY = Cue(_BUSY_STEMS, _BUSY_WORD, *_BUSY_PHRASES)
-BUSY_STATE = Cue(_BUSY_STEMS, rf'(?:(?:status|state|phase)\W{{1,4}}|\b(?:is|are) |")(?:{_BUSY_WORD})\b', *_BUSY_PHRASES)
+BUSY = Cue(
+    _BUSY_STEMS,
+    rf"^\W*(?:{_BUSY_WORD})\b|(?:{_BUSY_WORD})[\W\d]*$",
+    *_BUSY_PHRASES,
+)
+BUSY_STATE = Cue(
+    _BUSY_STEMS,
+    rf'(?:status|state|phase)\W{{1,4}}(?:{_BUSY_WORD})\b|"(?:{_BUSY_WORD})"|\b(?:is|are) (?:{_BUSY_WORD})\b',
+    *_BUSY_PHRASES,
+)
+NOT_READY = Cue("ready|yet|still", r"not ready|not (?:\w+ )?yet|\bstill \w+ing\b")
+SETBACK = Cue("error 4|error 5|404 not found|execution failed")
+COMPLETION = Cue("done|complet|finish|ready|final|nothing|no further|no more|already|that's all|that is all|完成|完了")
 OVER = Cue("completed|finished|succeeded|failed|canceled|cancelled|delivered|shipped")
 PLEASANTRY = Cue(
     "thank|welcome|bye|farewell|take care|cheers|appreciat|pleasure|glad|happy to|happy i could|likewise|you too"
     "|same to you|any time|anytime|anything else|let me know|feel free|hesitate|reach out|all the best|best wishes"
     "|good luck|great day|nice day|good day|lovely day|wonderful day|your day|until next|talk soon|see you|no problem"
+    "|working with you"
     "|danke|gerne|gern geschehen|tschüss|alles gute|schönen tag|bis bald|wiedersehen|merci |revoir|bonne journée"
     "|gracias|de nada|adiós|hasta luego|obrigad|grazie|спасибо|до свидания"
     "|谢|不客气|再见|辛苦|祝|ありがと|こちらこそ|どういたしまして|お疲れ|よろしく|감사|ขอบคุณ|ยินดี|🙏|👋"
@@ -88,7 +101,9 @@ _TOOL_HINTS = {
     "waits": r"(?:^|[\W_])(?:sleep|wait|poll)(?:$|[\W_])",
     "takes_next": r"(?:^|[\W_])(?:next|pop|dequeue|claim|receive)(?:$|[\W_])",
     "looks_up": r"search|find|look_?up|query|retriev|fetch|browse|scrape|visit|crawl",
-    "asks_status": r"status|progress|health|heartbeat|inbox|queue|job|(?:^|_)ping",
+    "asks_status": r"status|progress|health|heartbeat|inbox|queue|job|(?:^|_)ping|check_(?:mess|e?mail|for|new)",
+    "validates": r"validate|verify|lint",
+    "muses": r"^(?:\w+_)?(?:think\w*|thought|reflect\w*|scratchpad|now|clock|current_time)$",
 }
 
 

@@ -16,11 +16,11 @@ from monitor.detection.pace import Pace
 from monitor.detection.progress import Progress
 from monitor.detection.settings import Settings
 from monitor.detection.streak import Step, Streak
-from monitor.detection.verdicts import Sign, Verdict
+from monitor.detection.verdicts import NARRATION, Sign, Verdict
 from monitor.detection.wording import explain
 from monitor.events import STEP_KINDS, Event
 
-VERSION = b"\x07"  # Raise it whenever the shape or the meaning of the state changes.
+VERSION = b"\x08"  # Raise it whenever the shape or the meaning of the state changes.
 TRAIL = 40
 DISMISSED = 32
 _DEFAULTS = Settings()
@@ -119,13 +119,16 @@ class Engine:
         streak = self._state.streak
         if streak is None:
             return position if verdict.sign is Sign.PROGRESS else None
+        if event.kind == "end":
+            is_done = event.status in (None, "completed") and not event.error
+            return (streak.narrated_at if streak.stirred_at is None else streak.stirred_at) if is_done else None
+        if verdict is NARRATION or event.kind == "tool":
+            streak.narrated_at = position if verdict is NARRATION else None
         if verdict.firm:
             streak.stirred_at = None
-        elif verdict.sign is Sign.PROGRESS or event.kind == "end":
-            if streak.stirred_at is not None or event.kind == "end":
-                return streak.stirred_at
-            if not (verdict.is_slight and self._state.open):
-                return position
+        elif verdict.sign is Sign.PROGRESS:
+            if streak.stirred_at is not None or not (verdict.is_slight and self._state.open):
+                return position if streak.stirred_at is None else streak.stirred_at
             streak.stirred_at = position
         ends_storm = event.kind == "llm" and not event.error and set(streak.counts) == {Sign.REFUSED}
         return position if ends_storm else None

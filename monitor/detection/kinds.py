@@ -69,7 +69,7 @@ def _last_lap(steps: list[Step], last: Step) -> list[Step]:
 
 
 def _call_kind(sign: Sign, lap: list[Step]) -> str:
-    calls = [step for step in lap if step.tool]
+    calls = [step for step in lap if step.tool and step.verdict.sign is not Sign.NEUTRAL]
     if len({step.agent for step in calls}) > 1 and len({step.tool for step in calls}) == 1:
         return "ping_pong"
     if len(calls) > 1 and (sign is Sign.REPEAT or len({step.verdict.sign for step in calls}) > 1):

@@ -6,21 +6,23 @@ in which steps that seem new are part of going round, and they overrule that fir
 
 import msgspec
 
-from monitor.detection import cues, text
+from monitor.detection import cues, steady, text
 from monitor.detection.asks import Asks
 from monitor.detection.attempts import Attempts
 from monitor.detection.calls import Calls
 from monitor.detection.closing import Closing
 from monitor.detection.drafts import Drafts
 from monitor.detection.graph import agent_name
+from monitor.detection.memory import remember
 from monitor.detection.moment import Moment
 from monitor.detection.rounds import Rounds
 from monitor.detection.talk import Talk
-from monitor.detection.verdicts import NEUTRAL, PROGRESS, Sign, Verdict
+from monitor.detection.verdicts import NARRATION, NEUTRAL, PROGRESS, Sign, Verdict
 from monitor.events import Event
 
+CALLERS = 32
 SLIGHT_WORDS = 12
-NARRATION = 3  # Messages this soon after a tool call are taken to be about it.
+NARRATING = 3  # Messages this soon after a tool call are taken to be about it.
 
 
 class Progress(msgspec.Struct, array_like=True):
@@ -33,9 +35,8 @@ class Progress(msgspec.Struct, array_like=True):
     closing: Closing = msgspec.field(default_factory=Closing)
     batch: str | None = None  # The parallel batch that has already had its say.
     last_call: Sign = Sign.PROGRESS
-    messages_since_call: int = NARRATION
-    refusals: int = 0  # Model calls failed in a row.
-    refused_model: str | None = None
+    messages_since_call: int = NARRATING
+    refusals: dict[int, int] = {}  # Model calls failed since the last that worked, by agent and model.
 
     def judge(self, event: Event, now: Moment) -> Verdict:
         if event.kind == "tool":
@@ -48,8 +49,7 @@ class Progress(msgspec.Struct, array_like=True):
         call, written, verdict = self.calls.judge(event, now)
         verdict = self.rounds.review(call, self.attempts.review(call, verdict))
         subject = call.destination if written else None
-        is_no_form = call.has_path or verdict.sign is Sign.REPEAT
-        verdict = self.drafts.review(subject, written, now.position, is_no_form) or verdict
+        verdict = self.drafts.review(subject, written, now.position, verdict.sign is Sign.REPEAT) or verdict
         self.messages_since_call = 0
         if verdict.sign is Sign.PROGRESS:
             self.drafts.forget_all_but(subject)
@@ -64,7 +64,7 @@ class Progress(msgspec.Struct, array_like=True):
 
     def _judge_talk(self, event: Event, now: Moment) -> Verdict:
         route = text.name_print(agent_name(event), event.to or "")
-        said = text.Passage(event.content or "")
+        said = text.Passage(steady.steady_message(event.content or ""))
         verdict = self.talk.judge(event, route, said, now)
         if event.role == "human":
             self.attempts, self.rounds = Attempts(), Rounds()
@@ -72,13 +72,15 @@ class Progress(msgspec.Struct, array_like=True):
             self.last_call = Sign.PROGRESS
             return PROGRESS
         self.messages_since_call += 1
-        narrates = self.messages_since_call <= NARRATION
+        narrates = self.messages_since_call <= NARRATING
         if verdict.sign is not Sign.CHANT:
             verdict = self._review_talk(event, route, said, now, verdict)
         if verdict.sign is Sign.NEWS:
             in_a_rut = self.asks.holds_for or self.drafts.holds_for
-            if in_a_rut or (narrates and self.last_call is not Sign.PROGRESS):
+            if in_a_rut or cues.SETBACK.found_in(said.text[:200].lower()):
                 return NEUTRAL
+            if narrates and self.last_call is not Sign.PROGRESS and not event.final:
+                return NARRATION
             is_slight = len(said.words) <= SLIGHT_WORDS and not narrates and not text.has_number(said.terms)
             return Verdict(Sign.PROGRESS, is_slight=is_slight)
         if not narrates or verdict.sign in (Sign.CHANT, Sign.PAST_STOP):
@@ -93,19 +95,22 @@ class Progress(msgspec.Struct, array_like=True):
             self.drafts, self.asks, self.closing = Drafts(), Asks(), Closing()
         verdict = self.asks.review(route, len(said.words), verdict)
         verdict = self.drafts.review(route, said, now.position, verdict.original is not None) or verdict
-        return self.closing.review(event, route, len(said.words), now.position, verdict, follows_call=self.messages_since_call == 1)
+        return self.closing.review(
+            event, route, len(said.words), now.position, verdict, follows_call=self.messages_since_call == 1
+        )
 
     def _judge_model_call(self, event: Event, now: Moment) -> Verdict:
         if not event.error:
-            self.refusals = 0
+            self.refusals = {}
             return NEUTRAL
         now.pace.attempt(event.ts)
         if event.batch is not None and event.batch == self.batch:
             return NEUTRAL
         self.batch = event.batch
-        self.refusals = self.refusals + 1 if event.model == self.refused_model else 1
-        self.refused_model = event.model
+        caller = text.name_print(agent_name(event), event.model or "")
+        refusals = self.refusals.get(caller, 0) + 1
+        remember(self.refusals, caller, refusals, CALLERS)
         error_class = cues.error_class(event.error)
-        if self.refusals == 1 or now.pace.paused_at == now.position or now.pace.is_backing_off():
-            return Verdict(Sign.REFUSED, soft=0.25, error_class=error_class, moves_on=self.refusals > 1)
+        if refusals == 1 or now.pace.paused_at == now.position or now.pace.backoff:
+            return Verdict(Sign.REFUSED, soft=0.25, error_class=error_class, moves_on=refusals > 1)
         return Verdict(Sign.REFUSED, firm=0.5, error_class=error_class)

@@ -9,6 +9,7 @@ from monitor.detection import cues
 from monitor.events import Event, as_text
 
 _DONE_FLAGS = ("done", "ready", "finished", "complete", "completed")
+_STATES = ("status", "state", "phase")
 _COLLECTIONS = ("results", "items", "hits", "matches", "documents", "data", "rows")
 _SLEEP_COMMAND = re.compile(r"\bsleep[ (]+\d")
 
@@ -35,11 +36,13 @@ def outcome(event: Event, result: object, body: str) -> Outcome:
     """`result` is the parsed result, and `body` its values as text."""
     start = body[:80].lower()
     if event.error or cues.FAILURE.found_in(start) or (isinstance(result, dict) and _reports_failure(result)):
-        return Outcome.FAILURE
-    is_miss = cues.MISS.found_in(start)
-    if not is_miss and len(body) < 400 and _is_busy(result, body):
+        return Outcome.PENDING if cues.NOT_READY.found_in(start) else Outcome.FAILURE
+    if cues.MISS.found_in(start) and not cues.NOT_READY.found_in(start):
+        return Outcome.MISS
+    is_empty = _is_empty_collection(result)
+    if len(body) < 400 and _is_busy(result, "" if is_empty else body):
         return Outcome.PENDING
-    if is_miss or _is_empty_collection(result):
+    if is_empty:
         return Outcome.MISS
     if body.strip() not in ("", "None", "null"):
         return Outcome.ANSWER
@@ -57,9 +60,12 @@ def is_wait(tool: str, arguments: str) -> bool:
     return "waits" in cues.tool_hints(tool) or bool("sleep" in arguments and _SLEEP_COMMAND.search(arguments[:200]))
 
 
-def may_yet_change(tool: str, body: str) -> bool:
-    """Whether a call asks how something stands, and is not told that it is over."""
-    return "asks_status" in cues.tool_hints(tool) and not cues.OVER.found_in(body[:200].lower())
+def may_yet_change(event: Event, body: str) -> bool:
+    """Whether a call asks how something stands, and is told neither that it is over nor that there is no such thing."""
+    result, start = parsed(event.result), body[:200].lower()
+    gives_state = isinstance(result, dict) and len(result) <= 3 and any(name in result for name in _STATES)
+    asks = "asks_status" in cues.tool_hints(event.tool or "") and not looks_up(event)
+    return (asks or gives_state) and not cues.OVER.found_in(start) and "not found" not in start
 
 
 def _reports_failure(result: dict[str, object]) -> bool:
@@ -68,10 +74,12 @@ def _reports_failure(result: dict[str, object]) -> bool:
 
 
 def _is_busy(result: object, body: str) -> bool:
-    if isinstance(result, dict) and any(result.get(flag) is False for flag in _DONE_FLAGS):
-        return True
+    if isinstance(result, dict):
+        if any(result.get(flag) is False for flag in _DONE_FLAGS):
+            return True
+        return cues.BUSY_STATE.found_in(as_text(result).lower())
     # In a longer text such a word counts only where a state is being reported.
-    return cues.BUSY.found_in(body.lower()) and (len(body) < 80 or cues.BUSY_STATE.found_in(as_text(result).lower()))
+    return (len(body) < 80 and cues.BUSY.found_in(body.lower())) or cues.BUSY_STATE.found_in(body.lower())
 
 
 def _is_empty_collection(result: object) -> bool:

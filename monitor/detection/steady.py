@@ -8,7 +8,7 @@ import msgspec
 from monitor.detection.cues import Cue, tool_hints
 from monitor.events import MARKER
 
-_MASKED_CHARS = 600  # Longer results are compared as they are; masking is the slow part of reading one.
+_MASKED_CHARS = 600  # Masking is the slow part of reading a result.
 
 _ARGUMENT_STAMP = (
     r"(?:request|trace|span|correlation|call)_?id|nonce|idempotency_?key|attempts?(?:_\w+)?|retry(?:_count)?|retries"
@@ -16,7 +16,7 @@ _ARGUMENT_STAMP = (
 _RESULT_STAMP = (
     rf"{_ARGUMENT_STAMP}|at|ts|now|time|timestamp|server_?time|as_of|(?:took|elapsed|duration|latency)\w*"
     r"|(?:created|sent|fetched|checked|generated|retrieved|received|served|updated)_?at"
-    r"|seq|sequence|counter|(?:call|request)_?(?:count|number|no)"
+    r"|\w+_ms|iteration|seq|sequence|counter|(?:call|request)_?(?:count|number|no)"
 )
 _ID_FIELD = r"(?:\w+_)?(?:id|uuid)"
 
@@ -26,16 +26,18 @@ _HEX_RUN = re.compile("[0-9a-f]{8}")
 _HEX_ID = re.compile(
     r"(?<![a-z0-9])(?<!hash=)(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=\d*[a-f])[0-9a-f]{8,32})\b"
 )
-# A time in the middle of a sentence is left alone: it may be the very thing being watched.
+_TIME = r"(?:\d{4}-\d\d-\d\d[t ])?\d\d?:\d\d:\d\d(?:[.,]\d+)?(?:z|[+-]\d\d:?\d\d)?"
+_MESSAGE_STAMP = re.compile(
+    rf"^\[?{_TIME}\]?|[(\[](?:attempt|retry|try|depth|hop|turn|round) #?\d+(?:/\d+)?[)\]]", re.IGNORECASE
+)
+# Only a time that says when the result was made is set aside. Any other may be the very thing being watched.
 _STAMPS = [
     (Cue(stems), re.compile(pattern, re.MULTILINE))
     for stems, pattern in {
         "0x": r"\b0x[0-9a-f]{6,}",
-        "attempt|retry|req|call": r"\b(?:attempt|retry|request[ _]?id|req|call)\W{1,3}[\w-]*\d[\w-]*",
+        "attempt|try|req|call": r"\b(?:attempt|retry|try|request[ _]?id|req|call)\W{1,3}[\w-]*\d[\w-]*",
         "in |took|after": r"(?:in|took|after) [\d.]+ ?m?s(?:econds)?\b",
-        "as of|d at|t at|timestamp|ts=": r"\b(?:as of|(?:generated|fetched|retrieved|checked|sent) at|timestamp|ts)"
-        r"\W{1,3}[\dt:.+z -]{8,}",
-        "-": r"^\[?\d{4}-\d\d-\d\d[t ][\d:.,]+z?(?=\]? \S)",
+        ":": rf"(?:\b(?:at|as of|checked|updated|timestamp|ts)\W{{1,3}}|^\[?|\[){_TIME}",
     }.items()
 ]
 
@@ -56,25 +58,36 @@ def steady_result(result: object, tool: str, has_arguments: bool) -> tuple[str, 
     may_be_receipt = has_arguments and "takes_next" not in tool_hints(tool)
     has_receipt = False
     if isinstance(result, dict):
-        kept = {
-            name: _without(_RESULT_STAMP, value) if isinstance(value, dict) else value
-            for name, value in _without(_RESULT_STAMP, result).items()
-        }
+        kept = {name: _unstamped(value) for name, value in _without(_RESULT_STAMP, result).items()}
         unnamed = _without(_ID_FIELD, kept) if may_be_receipt else kept
         has_receipt, result = len(unnamed) < len(kept), unnamed or result
+    elif isinstance(result, list):
+        return canonical([_unstamped(item) or item for item in result] if len(result) <= 20 else result), False
     whole = canonical(result)
-    if len(whole) > _MASKED_CHARS or isinstance(result, list) or not _DIGIT.search(whole):
+    # Stamps stand at the start of a long result, if anywhere.
+    start = whole if len(whole) <= _MASKED_CHARS else whole[:120]
+    if not _DIGIT.search(start):
         return whole, has_receipt
-    masked = whole.lower()
+    masked = start.lower()
     for cue, stamp in _STAMPS:
         if cue.found_in(masked):
             masked = stamp.sub("", masked)
     if may_be_receipt:
         anonymous, labelled = _LABELLED_ID.subn("", masked)
         anonymous, bare = _HEX_ID.subn("", anonymous) if _HEX_RUN.search(anonymous) else (anonymous, 0)
-        if labelled + bare == 1:
+        if labelled <= 1 and 0 < labelled + bare <= 2:
             masked, has_receipt = anonymous, True
-    return (masked if masked.strip() else whole), has_receipt
+    return (masked + whole[len(start) :] if masked.strip() else whole), has_receipt
+
+
+def steady_message(content: str) -> str:
+    """A message without a time at its start or a counter in brackets."""
+    has_room = "(" in content or "[" in content or content[:1].isdigit()
+    return (_MESSAGE_STAMP.sub("", content) if has_room and len(content) <= _MASKED_CHARS else content).strip()
+
+
+def _unstamped(value: object) -> object:
+    return _without(_RESULT_STAMP, value) if isinstance(value, dict) else value
 
 
 def _without(names: str, fields: dict[str, object]) -> dict[str, object]:

@@ -34,6 +34,7 @@ class Streak(msgspec.Struct, array_like=True):
     usd: float | None = None
     pattern: int = 0  # Of its finding, as first raised.
     stirred_at: int | None = None  # Slight progress, with no firm waste since.
+    narrated_at: int | None = None  # New talk after the last call. If the run then completes, that was its answer.
     wanderings: int = 0
     first_context: int = 0  # The input tokens of its first model call, and of its latest.
     context: int = 0

@@ -10,17 +10,17 @@ from monitor.detection.meaning import Meanings
 from monitor.detection.memory import Sightings
 from monitor.detection.moment import Moment
 from monitor.detection.text import Likeness
-from monitor.detection.verdicts import NEUTRAL, NEWS, Sign, Verdict
+from monitor.detection.verdicts import NEUTRAL, NEWS, NEXT_ITEM, Sign, Verdict
 from monitor.events import Event
 
 RECENT = 16
 STOCK_WORDS = 4
-MERE_TALK = 3  # Messages with no work between them, after which the embedding stage looks at each.
+MERE_TALK = 2  # Messages with no work between them, after which the embedding stage looks at each.
 # Talk that stays on one topic often reaches the lower cosine for a turn or two. Only stuck talk stays there.
-LIKE_MEANING, SAME_MEANING = 0.57, 0.85
+LIKE_MEANING, CLOSE_MEANING = 0.57, 0.8
 FAIR_LIKENESSES = 2
 CHANT_TIMES = 20
-CHANT_WORDS = 5  # Fewer different words than this is data, such as a grid of zeros.
+CHANT_TAIL = 400  # Words. A chant runs on to the end of its message.
 _NUDGE = re.compile(
     r"(?:ok\W+)?(?:please )?(?:continue|proceed|go on|go ahead|keep going|next|请?继续)(?:,? please)?\W*", re.I
 )
@@ -45,7 +45,7 @@ class Talk(msgspec.Struct, array_like=True):
         self.meanings.recent = []
 
     def judge(self, event: Event, route: int, passage: text.Passage, now: Moment) -> Verdict:
-        content, position, pace = (event.content or "").strip(), now.position, now.pace
+        content, position, pace = passage.text, now.position, now.pace
         self.since_work += 1
         # Many agents may rightly say, or be told, the same thing. Only words passed along a chain outlive their route.
         said = text.fingerprint(content)
@@ -54,6 +54,7 @@ class Talk(msgspec.Struct, array_like=True):
         if content and is_relayed and (relayed := self.sightings.note(said, position)) is not None:
             original = relayed
         is_given_back = said == self.last_said and not is_relayed and self.last_route != (agent_name(event), event.to)
+        is_beat = pace.beat_at == position and said == self.last_said and not is_given_back
         self.last_said = said
         self.last_route = (agent_name(event), event.to)
         terms = passage.terms
@@ -63,7 +64,7 @@ class Talk(msgspec.Struct, array_like=True):
             verdict = self._judge_first(passage, earlier, now, is_new) if content else NEUTRAL
             if not is_new and event.role != "human":
                 verdict = self._judge_meaning(content, _CHAIN if is_relayed else route, terms, earlier, now, verdict)
-        elif pace.rested_at > original:
+        elif is_beat or pace.rested_at > original:
             verdict = Verdict(Sign.WAITING, original=original, moves_on=True)
         else:
             verdict = self._judge_repeat(event, original, now.progress_at, len(passage.words))
@@ -100,8 +101,8 @@ class Talk(msgspec.Struct, array_like=True):
 
     def _judge_first(self, passage: text.Passage, earlier: list[list[int]], now: Moment, is_new: bool) -> Verdict:
         """A message not seen word for word before. `is_new` rules out that it restates another."""
-        novelty, times = now.phrases.learn(passage.sample), passage.times
-        if times >= CHANT_TIMES and len({word for word in passage.words if not word.isdigit()}) >= CHANT_WORDS:
+        novelty = now.phrases.learn(passage.sample)
+        if times := _chants(passage):
             return Verdict(Sign.CHANT, firm=times / 5, times=times)
         if is_new:
             return NEWS
@@ -125,7 +126,7 @@ class Talk(msgspec.Struct, array_like=True):
             return NEWS
         fills_a_form = len(fresh) <= STOCK_WORDS or not answers_blank
         if fills_a_form and any(text.likeness(old, terms) is Likeness.TEMPLATE for old in earlier):
-            return NEWS if fresh else Verdict(Sign.RESTATED, firm=0.3, soft=0.3)
+            return NEXT_ITEM if fresh else Verdict(Sign.RESTATED, firm=0.3, soft=0.3)
         return NEUTRAL if novelty > 0.3 else Verdict(Sign.RESTATED, firm=0.7)
 
     def _judge_meaning(
@@ -137,12 +138,30 @@ class Talk(msgspec.Struct, array_like=True):
         if text.has_number(set(terms).difference(*earlier)):
             self.likenesses = 0
             return verdict
-        if any(text.likeness(old, terms) is Likeness.TEMPLATE for old in earlier):
+        is_stuck = self.likenesses > FAIR_LIKENESSES
+        if not is_stuck and _keeps_a_frame(terms, earlier):
             return verdict
         cosine = self.meanings.nearest(topic, content, now.embed)
         self.likenesses = self.likenesses + 1 if cosine >= LIKE_MEANING else 0
-        if verdict.is_waste or not (cosine >= SAME_MEANING or self.likenesses > FAIR_LIKENESSES):
-            return verdict
-        return (
-            Verdict(Sign.RESTATED, firm=0.7) if self.likenesses > FAIR_LIKENESSES else Verdict(Sign.RESTATED, soft=0.7)
-        )
+        if self.likenesses > FAIR_LIKENESSES:
+            return Verdict(Sign.RESTATED, firm=1.0 if cosine >= CLOSE_MEANING else 0.7)
+        return Verdict(Sign.RESTATED, soft=0.5) if cosine >= CLOSE_MEANING and not verdict.is_waste else verdict
+
+
+def _keeps_a_frame(terms: list[int], earlier: list[list[int]]) -> bool:
+    """A form is like most of the messages before it. Rewordings are like each other only here and there."""
+    alike = sum(text.likeness(old, terms) is Likeness.TEMPLATE for old in earlier)
+    return alike > 0 and alike >= min(len(earlier), max(2, len(earlier) // 2))
+
+
+def _chants(passage: text.Passage) -> int:
+    """How often the end of a message says the same words, or 0 if that is no chant."""
+    tail = passage.words[-CHANT_TAIL:]
+    times = passage.times
+    if times < CHANT_TIMES and len(passage.words) > CHANT_TAIL and len(set(tail[-60:])) <= CHANT_TIMES:
+        times = text.sample(tail)[1]
+    if times < CHANT_TIMES:
+        return 0
+    is_data = any(passage.text.count(mark) >= times for mark in ("|", "\t", '",', "{")) or passage.text[:1] == "["
+    is_data |= 5 * sum(map(bytes.isdigit, tail)) >= len(tail)
+    return 0 if is_data or (len(set(tail)) <= STOCK_WORDS and times < 3 * CHANT_TIMES) else times

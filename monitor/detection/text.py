@@ -36,9 +36,10 @@ class Likeness(IntEnum):
 class Passage:
     """A text, read once for all who judge it."""
 
-    __slots__ = ("is_partial", "sample", "terms", "times", "words")
+    __slots__ = ("is_partial", "sample", "terms", "text", "times", "words")
 
     def __init__(self, text: str) -> None:
+        self.text = text
         self.is_partial = is_partial(text)
         self.words = words(text)
         self.terms = terms(self.words) if len(self.words) <= SHORT_WORDS else []
@@ -146,7 +147,9 @@ def likeness(old: list[int], new: list[int]) -> Likeness:
         return Likeness.TEMPLATE
     head = _shared_start(old, new)
     tail = _shared_start(old[head:][::-1], new[head:][::-1])
-    one_slot = set(old[head : len(old) - tail]).isdisjoint(new[head : len(new) - tail])
+    was, now = set(old[head : len(old) - tail]), set(new[head : len(new) - tail])
+    # Where characters are the terms, two different names still have a few in common.
+    one_slot = was.isdisjoint(now) or (head + tail >= 8 and 2 * len(was & now) <= min(len(was), len(now)))
     return Likeness.TEMPLATE if one_slot else Likeness.REWORDED
 
 

@@ -42,6 +42,7 @@ class Verdict(msgspec.Struct, frozen=True, array_like=True):
     moves_on: bool = False  # To another item, or after a wait. That speaks against the waste before it.
     wanders: bool = False  # Another question, or another place to look, and not the next item of a batch.
     is_slight: bool = False  # Progress of a few new words. A loop of talk is over only if more follows.
+    is_item: bool = False  # News in the frame of an earlier message, as in batch work.
     is_glaring: bool = False  # Suspect by itself.
 
     @property
@@ -51,4 +52,6 @@ class Verdict(msgspec.Struct, frozen=True, array_like=True):
 
 PROGRESS = Verdict(Sign.PROGRESS)
 NEWS = Verdict(Sign.NEWS)
+NEXT_ITEM = Verdict(Sign.NEWS, is_item=True)
+NARRATION = Verdict(Sign.NEUTRAL)  # New talk about calls that go nowhere.
 NEUTRAL = Verdict(Sign.NEUTRAL)

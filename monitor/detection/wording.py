@@ -78,7 +78,7 @@ _CURES = {
         "provider_retry",
     ),
     "cycle": _Cure(
-        "Each step leads back to an earlier one, and nothing records that it was already done.",
+        "Each step undoes or leads back to an earlier one, and nothing records what was already tried.",
         f"Keep a list of finished steps in the context, and end the run when a lap changes nothing. {_NARROW_IT}",
         "cap",
     ),
@@ -201,8 +201,12 @@ def explain(loop: Loop, onset: int, framework: str | None) -> Wording:
 
 
 def _route(loop: Loop) -> str:
-    # An agent that thinks between its calls would come up at every other place.
-    names = list(dict.fromkeys(_short(node.name) for node in loop.cycle)) or [_short(loop.tool or loop.agent)]
+    tools = [node for node in loop.cycle if node.kind == "tool"]
+    # One agent that thinks between its calls would stand at every other place.
+    nodes = tools if tools and len(loop.speakers) == 1 else loop.cycle
+    names = [_short(node.name) for node in nodes] or [_short(loop.tool or loop.agent)]
+    if len(names) == 1:
+        return f"the same few {names[0]} calls" if loop.tool else names[0]
     return " → ".join(
         names if len(names) <= ROUTE_NODES else [*names[: ROUTE_NODES - 1], f"{len(names) - ROUTE_NODES + 1} more"]
     )

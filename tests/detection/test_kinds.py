@@ -85,6 +85,30 @@ ASKS = [
 FILES = [call("read", {"path": f"{item}.py"}, section) for item, section in zip(ITEMS[:4], SECTIONS, strict=False)]
 
 LOOPS = {
+    "a failure that counts its tries": (
+        "error_retry",
+        each(lambda n, _: [call("db", {}, error=f"refused after {n}7ms")]),
+    ),
+    "a time in the text": ("repeat_call", each(lambda n, _: [call("sky", {}, f"Sunny at 2031-04-08T10:00:{n + 10}Z")])),
+    "stamped messages": (
+        "ping_pong",
+        each(
+            lambda n, _: [
+                say("ab"[n % 2], f"[10:00:{n + 10}] " + ("Send the report, please.", "Which one do you mean?")[n % 2])
+            ]
+        ),
+    ),
+    "a busy word in a plain result": ("repeat_call", [call("shop", {}, "Top pick: red running shoes, size 9")] * 6),
+    "a thought between the tries": (
+        "empty_retry",
+        [step for query in QUERIES for step in (call("search", {"q": "x"}, []), call("think", {"about": query}, "ok"))],
+    ),
+    "two models that both refuse": ("retry_storm", [llm(error="429"), llm(error="429", model="other")] * 8),
+    **{
+        f"a chant of {words}": ("self_repeat", [say("a", words * 200)])
+        for words in ("I am sorry. ", "我不知道", "😀🎉🔥")
+    },
+    "a chant after a sane start": ("self_repeat", [say("a", " ".join(SECTIONS) + " I will check it again now." * 80)]),
     "a clock and a counter": (
         "repeat_call",
         each(lambda n, _: [call("rate", {"of": "EUR"}, {"rate": 2, "meta": {"seq": n, "ts": f"10:0{n}"}})]),
@@ -98,12 +122,11 @@ LOOPS = {
         f"reworded for a blank {blank!r}": ("empty_retry", [call("kb", {"query": query}, blank) for query in QUERIES])
         for blank in ("", None)
     },
-    "reshuffled words with no spaces": (
+    "reworded with no spaces": (
         "empty_retry",
         [
-            call("kb", {"query": f"{a} {b}"}, "")
-            for a in ("退款规定", "退货政策", "如何退换")
-            for b in ("境外用户", "国际订单", "海淘商品", "外国买家")
+            call("kb", {"query": q}, "")
+            for q in ["企业退款政策", "企业客户如何退款", "退款规则企业版", "企业版退款条件", "退款流程企业", "企业如何办退款"]
         ],
     ),
     "a failure as a flag": ("error_retry", [call("save", {"id": 1}, {"ok": False, "why": "locked"})] * 4),
@@ -194,6 +217,17 @@ LOOPS = {
 }
 
 HEALTHY = {
+    "a state that is polled": paced([call("get_export", {"id": 1}, {"state": "ACTIVE"})] * 20, 3),
+    "an error that means not yet": paced([call("report", {}, error="404 not ready yet")] * 20, 10),
+    "a heartbeat message": paced([say("a", "All systems are normal.")] * 20, 10),
+    "a reading that wavers": [call("sensor", {}, 20 + n * n % 3 + n % 2) for n in range(4)] * 3,
+    "a token after each item": each(lambda _, item: [say("a", f"Finished with the {item} page. DONE", "b")]),
+    "thanks with each request": each(lambda _, item: [say("a", f"Thanks, now please do the {item} page.", "b")]),
+    "a prompt that mentions the final flag": each(
+        lambda _, item: [say("a", f"Describe the {item} tree, and set final: true when done.", "b")]
+    ),
+    "a table of equal rows": [say("a", "| Oslo | Norway | in stock | yes |\n" * 100)],
+    "many agents refused once": each(lambda _, item: [llm(error="429", agent=item)])[:8],
     "poll in other words": [call("render", {"id": 1}, "Still rendering, check back shortly.")] * 20,
     "poll of a status at a sane pace": paced([call("job_status", {"id": 1}, {"rows": 0})] * 20, 5),
     "poll in code between model calls": paced([llm(), *[call("mail", {}, [])] * 20], 3),
@@ -275,6 +309,8 @@ HEALTHY = {
 
 # These look enough like a loop to be suspect, but halting them would stop real work.
 DOUBTFUL = {
+    "backoff with jitter": [call("api", {}, error="503", ts=1e9 + t) for t in (0, 1.6, 3.7, 8.4, 16.8, 25, 33)],
+    "a verdict on each row": each(lambda n, _: [call("load", {"row": n}, error="ValidationError: field required")]),
     "a batch of misses in a full window": with_context(
         each(lambda n, _: [call("get", {"id": n}, "not found")]), 100_000, 50
     ),
@@ -374,3 +410,9 @@ def test_shapes(shape, embed):
     else:
         (loop,) = loops(shape["events"], embed=embed)
         assert loop.index >= shape["onset"]
+
+
+@pytest.mark.parametrize(("status", "recovered_at"), [("completed", 6), ("cap_hit", None), ("halted", None)])
+def test_an_answer_after_a_loop_is_a_recovery_if_the_run_then_completes(status, recovered_at):
+    run = [*[call("search", {}, [])] * 6, say("worker", ESSAY), {"kind": "end", "status": status}]
+    assert [found.recovered_at for found in loops(run)] == [recovered_at]
