@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from ._client import get_client
 from ._control import Orders
+from ._echoes import Echoes
 from ._errors import Flag, Status, Stop
 from ._fields import make_event
 from ._guards import Guards, Limits, read_limit
@@ -40,6 +41,9 @@ class Run:
         self._pid = os.getpid()
         self._has_ended = False
         self._framework_cap: str | None = None
+        self._conversations: list[Any] = []  # This and the next two serve the hook on the plain clients.
+        self._echoes: Echoes | None = None
+        self._last_said: object = None
         self._join(may_be_known)
 
     def __repr__(self) -> str:
@@ -70,7 +74,9 @@ class Run:
         final: bool = False,
     ) -> None:
         """Record what an agent said. Use `role="human"` only when a person typed it."""
-        self._record("message", {"content": content, "agent": agent, "to": to, "role": role, "final": final or None})
+        if not (self._echoes and self._echoes.claim_reply(content)) or final:
+            fields = {"content": content, "agent": agent, "to": to, "role": role, "final": final or None}
+            self._record("message", fields)
         self.checkpoint()
 
     def llm(
@@ -89,7 +95,8 @@ class Run:
         """Record a finished model call. `input_tokens` includes cached ones. The server prices it if you do not."""
         tokens = {"input_tokens": input_tokens, "output_tokens": output_tokens, "cached_tokens": cached_tokens}
         call = {"model": model, "cost_usd": cost_usd, "context_window": context_window, "prompt_hash": prompt_hash}
-        self._record("llm", {**call, **tokens, "error": error, "agent": agent})
+        if not (self._echoes and self._echoes.claim_call(model, output_tokens)):
+            self._record("llm", {**call, **tokens, "error": error, "agent": agent})
         self.checkpoint()
 
     def tool(
@@ -152,21 +159,25 @@ class Run:
         if not self._has_ended:
             self._client.control.watch(self._orders, may_be_known=may_be_known)
 
-    def _record(self, kind: str, fields: dict[str, Any]) -> None:
+    def _record(self, kind: str, fields: dict[str, Any], *, may_repeat: bool = False) -> None:
         """Queue an event and count it against the guards. Never raises and never holds."""
         try:
             event, size = make_event(kind, fields)
         except Exception:
             warn_once("record", "Loopwatch could not record an event.", exc_info=True)
         else:
-            self._queue(event, size)
+            self._queue(event, size, may_repeat=may_repeat)
 
-    def _queue(self, event: dict[str, Any], size: int, *, is_admitted: bool = False) -> None:
+    def _queue(self, event: dict[str, Any], size: int, *, is_admitted: bool = False, may_repeat: bool = False) -> None:
         """`_record` for an event that already holds only names and snapshots."""
         try:
             kind = event["kind"]
+            if kind == "message":
+                self._last_said = event.get("content")
+            elif kind == "tool" and self._echoes:
+                self._echoes.note_tool(event.get("tool"), event.get("args"))
             if kind in _STEP_KINDS:
-                self._trip(self._guards.count_step(event, size, is_admitted))
+                self._trip(self._guards.count_step(event, size, is_admitted, may_repeat))
             elif kind == "llm":
                 for run in self._lineage:
                     run._trip(run._guards.count_tokens(event.get("input_tokens", 0) + event.get("output_tokens", 0)))

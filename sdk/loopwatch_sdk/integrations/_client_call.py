@@ -1,0 +1,149 @@
+"""Records one request of a plain client: what its history adds, the model call, and the reply."""
+
+import json
+import time
+import uuid
+from typing import Any
+
+from .._echoes import Echoes
+from .._errors import Halted, Stop
+from .._place import acting_agent, open_call
+from .._run import Run
+from . import _core, _unwrapped
+from ._conversations import Conversation, Exchange, Request, find_previous
+from ._dialects import Dialect, Item, Json
+
+_CONVERSATIONS_PER_TRACE = 200
+
+
+class ClientCall:
+    """Without a `run`, the call belongs to its conversation's own trace."""
+
+    def __init__(self, framework: str, dialect: Dialect, body: Json, run: Run | None) -> None:
+        history = dialect.history(body)
+        request = Request(history, body)
+        self.dialect = dialect
+        self.is_unwrapped = run is None
+        self._agent = acting_agent.get() or "assistant"
+        self._fields = {"agent": self._agent, "model": body.get("model")}
+        if history and history[0].kind == "system":
+            self._fields["prompt_hash"] = _core.prompt_hash(history[0].text)
+        self._is_extraction = isinstance(body.get("tool_choice"), dict)  # A forced call is often the answer itself.
+        self._has_begun = False
+        with _unwrapped.lock:
+            previous = self._place(framework, request, run)
+            self._exchange = Exchange(self.conversation, request)
+            self.reply = self._exchange.reply
+            if not self.run._flag():  # Refused attempts must not push out what the conversation is known by.
+                self._exchange.settle = self.finish
+                self.conversation.exchanges.append(self._exchange)
+            self.conversation.active_at = time.monotonic()
+        # A framework reports what its agents say. Only a loop of the host's own inside it has more to tell.
+        self._records_messages = previous is not None or _core.framework_run() is None
+        self._echoes = self.run._echoes = self.run._echoes or Echoes()
+        self.run._origin.fields.setdefault("framework", framework)
+        with _core.contained():
+            if previous and previous.settle and previous.reply.id:  # A stream that its reader left open.
+                previous.settle()
+            if not self.run._has_ended:
+                self._record_news(request, previous)
+
+    def begin(self, body: Json) -> Json:
+        """Returns the request to send, with any guidance. A call made by a tool leaves that for its agent."""
+        self._has_begun = True
+        self.run._record("wait", {"on": "llm", "agent": self._agent})
+        for text in self.run.guidance() if open_call.get() is None else []:
+            body = self.dialect.guided(body, text)
+        return body
+
+    def finish(self, error: BaseException | None = None) -> None:
+        """Only the first of the ways in which a call can end counts."""
+        with _unwrapped.lock:
+            is_open, self._exchange.settle = self._exchange.settle is not None, None
+        if not is_open:
+            return
+        reply, conversation = self.reply, self.conversation
+        failure = reply.error or (None if isinstance(error, GeneratorExit) else error)
+        reply.pieces = [reply.text] if reply.text else []
+        self._exchange.is_unanswered = failure is not None
+        conversation.active_at = time.monotonic()
+        conversation.awaits_tools = bool(reply.calls) and not self._is_extraction
+        # As text: an exception would keep its frames, and the whole history in them, alive.
+        conversation.error = f"{type(failure).__name__}: {failure}" if isinstance(failure, BaseException) else failure
+        if self._has_begun and not isinstance(error, Stop | Halted):
+            with _core.contained():
+                self._record_reply(failure)
+
+    def _place(self, framework: str, request: Request, run: Run | None) -> Exchange | None:
+        known: list[Conversation] = run._conversations if run else _unwrapped.conversations
+        previous = find_previous(known, request)
+        if previous:
+            self.conversation = previous.conversation
+        elif run:
+            if len(known) >= _CONVERSATIONS_PER_TRACE:
+                known.remove(min(known, key=Conversation.worth))
+            self.conversation = Conversation(run)
+            known.append(self.conversation)
+        else:
+            self.conversation = _unwrapped.begin(framework)
+        self.run = self.conversation.run
+        return previous
+
+    def _record_news(self, request: Request, previous: Exchange | None) -> None:
+        if previous is None:
+            for item in request.fresh[-1:] if self._records_messages else []:
+                if item.kind == "user":
+                    self._record_prompt(item.text, "human" if self.run.steps == 0 else None)
+        elif not previous.is_resent_in(request):
+            fresh = request.fresh
+            if previous.has_grown_into(request) and len(request.items) - len(fresh) < previous.length:
+                addition = previous.addition(request)
+                fresh = [Item("user", addition)] if addition else request.items[previous.length :]
+            self._record_tools(request, fresh, previous)
+            for item in fresh:
+                if item.kind == "user" and _is_first_after(previous, item):
+                    # Not as a person's: a loop feeds its observations back in this role too.
+                    self._record_prompt(item.text, None)
+
+    def _record_prompt(self, text: str, role: str | None) -> None:
+        if text != self.run._last_said:  # The host reported it, or it is another agent's reply passed on.
+            self.run._record("message", {"agent": "user", "content": text, "role": role})
+
+    def _record_tools(self, request: Request, fresh: list[Item], previous: Exchange) -> None:
+        asked = {call.id: call for call in previous.reply.calls.values()}
+        calls = {item.id: item for item in request.items if item.kind == "call"} | asked
+        results = [item for item in fresh if item.kind == "result" and item.id in calls]
+        # A host may put each result straight after its call, so that only the last is fresh.
+        earlier = {item.id: item for item in request.items if item.kind == "result" and item.id in asked}
+        results = [item for item in earlier.values() if item not in results] + results
+        batch = uuid.uuid4().hex if len(results) > 1 else None
+        for result in results:
+            call = calls[result.id]
+            arguments = _parsed(call.text or "{}")
+            if _is_first_after(previous, result) and not self._echoes.claim_tool(call.tool, arguments):
+                outcome = {"error" if result.is_error else "result": _parsed(result.text), "batch": batch}
+                self.run._record("tool", {"agent": self._agent, "tool": call.tool, "args": arguments, **outcome})
+                self._echoes.claim_tool(call.tool, arguments)  # Our own report must not stand for the next call.
+
+    def _record_reply(self, failure: object) -> None:
+        fields = {**self._fields, **self.dialect.tokens(self.reply.usage), "error": failure}
+        fields["model"] = self.reply.model or fields["model"]
+        self._echoes.note_call(fields["model"], fields.get("output_tokens"))
+        self.run._record("llm", fields)
+        if self.reply.text.strip() and self._records_messages and not self._echoes.host_reports_replies:
+            self._echoes.note_reply(self.reply.text)
+            self.run._record("message", {"agent": self._agent, "content": self.reply.text})
+
+
+def _is_first_after(previous: Exchange, item: Item) -> bool:
+    is_first = hash(item) not in previous.followers
+    previous.followers.add(hash(item))
+    return is_first
+
+
+def _parsed(text: str) -> Any:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+    return value if isinstance(value, dict | list) else text
