@@ -49,6 +49,7 @@ class Trace(Schema):
     activity: str | None = Field(description="`active`, `waiting`, `paused`, `hung` or `lost`; null once ended.")
     activity_since: datetime | None = Field(description="When that wait, pause, call or silence began.")
     halt: Halt | None
+    haltable: bool = Field(description="False while it has been seen only through OTLP. Commands then get 409.")
     events: int
     analysed: int
     steps: int
@@ -59,6 +60,7 @@ class Trace(Schema):
     cost_usd: float | None = Field(description="Of the priced calls; null if there is none.")
     unpriced_calls: int
     dropped_events: int
+    attributes_dropped: bool = Field(description="The sender of its spans dropped attributes, so totals may be low.")
     first_event_at: datetime
     last_event_at: datetime
     ended_at: datetime | None

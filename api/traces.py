@@ -15,7 +15,7 @@ from monitor.models import Trace
 
 router = Router(tags=["Traces"])
 
-_ANSWERS = {200: schemas.Trace, frozenset({400, 401, 403, 404, 503}): schemas.Error}
+_ANSWERS = {200: schemas.Trace, frozenset({400, 401, 403, 404, 409, 503}): schemas.Error}
 _NO_REASON = schemas.Reason(reason=None)
 
 
@@ -90,5 +90,8 @@ def _find(trace_id: str) -> Trace:
 
 
 def _command(act: Callable[[Trace, str, str], None], request: HttpRequest, trace_id: str, text: str | None) -> Trace:
-    act(_find(trace_id), request.auth, text or "")  # type: ignore[attr-defined]
+    trace = _find(trace_id)
+    if not trace.haltable:
+        raise Refused(409, "This trace has been seen only through OTLP, which cannot carry a command to the agent.")
+    act(trace, request.auth, text or "")  # type: ignore[attr-defined]
     return _find(trace_id)

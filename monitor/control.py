@@ -1,4 +1,7 @@
-"""Recording commands, and their proof. Needs only Postgres, so the kill button works with the broker down."""
+"""Recording commands, and their proof. Needs only Postgres, so the kill button works with the broker down.
+
+Nothing is recorded for a trace that is not `haltable`: it would look as if it were being stopped.
+"""
 
 from collections.abc import Sequence
 
@@ -49,7 +52,7 @@ def halt(trace: Trace, actor: str, reason: str = "") -> None:
     """Stop a trace and all its descendants, for good. Halting again changes nothing."""
     with transaction.atomic():
         _lock()
-        if not _in_force(trace, Command.Action.HALT):
+        if trace.haltable and not _in_force(trace, Command.Action.HALT):
             _record(trace, Command.Action.HALT, actor, reason)
             with connection.cursor() as cursor:
                 cursor.execute(_SPREAD, [[trace.pk]])
@@ -59,7 +62,7 @@ def pause(trace: Trace, actor: str, reason: str = "") -> None:
     """Hold a running trace at its next checkpoint."""
     with transaction.atomic():
         _lock()
-        if trace.is_open and not _in_force(trace, Command.Action.HALT, Command.Action.PAUSE):
+        if trace.haltable and trace.is_open and not _in_force(trace, Command.Action.HALT, Command.Action.PAUSE):
             _record(trace, Command.Action.PAUSE, actor, reason)
 
 
@@ -73,8 +76,9 @@ def resume(trace: Trace, actor: str, reason: str = "") -> None:
 
 def steer(trace: Trace, actor: str, text: str) -> None:
     """Send guidance for the trace's next model call."""
-    with transaction.atomic():
-        _record(trace, Command.Action.STEER, actor, text)
+    if trace.haltable:
+        with transaction.atomic():
+            _record(trace, Command.Action.STEER, actor, text)
 
 
 async def inherit_halts(db: Connection, trace_pks: Sequence[int]) -> None:

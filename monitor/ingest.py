@@ -1,7 +1,8 @@
 """Stores a batch of events in one transaction, with a fixed number of statements."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import copy
 from datetime import UTC, datetime
 from typing import NamedTuple
 from uuid import UUID
@@ -46,10 +47,12 @@ _WRITE = f"""
         INSERT INTO monitor_analysis (trace_id) SELECT unnest(%(new)b::bigint[])
     ), backlog AS (
         INSERT INTO monitor_backlog (trace_id, until, since) SELECT id, events, %(now)s FROM moved
+        WHERE id IN (SELECT unnest(%(grown)b::bigint[]))
     )
     UPDATE monitor_trace t SET {", ".join(f"{name} = moved.{name}" for name in _COLUMNS)}
     FROM moved WHERE t.id = moved.id AND t.id = ANY(%(moved)b::bigint[])
 """
+_WITH_SPANS = "SELECT trace_id FROM monitor_trace WHERE trace_id = ANY(%b::text[]) AND NOT span_memory = ''"
 _RECOVER = """
     UPDATE monitor_finding f SET recovered_at = over.position
     FROM unnest(%b::bigint[], %b::bigint[], %b::bigint[]) AS over(trace_id, key, position)
@@ -65,35 +68,111 @@ class _Row(NamedTuple):
     recovers: list[int]  # The keys of the findings about the waits that it ends.
 
 
+class _Locked:
+    """Trace rows under their lock, and which event ids they are known to hold."""
+
+    def __init__(self) -> None:
+        self.totals: dict[str, Totals] = {}
+        self.stored: set[tuple[int, UUID]] = set()
+        self.parents: dict[str, str] = {}
+
+    async def read(self, db: Connection, ids: Sequence[tuple[str, UUID | None]]) -> None:
+        for row in await (await db.execute(_READ, [list(column) for column in zip(*ids, strict=True)])).fetchall():
+            if row["trace_id"] not in self.totals:
+                self.totals[row["trace_id"]] = msgspec.convert(row, Totals)
+                self.parents[row["trace_id"]] = row["parent_trace_id"]
+            self.stored.update((row["id"], id_hash) for id_hash in row["stored"])
+
+
 async def store(db: Connection, events: Sequence[Event], client: ClientInfo | None = None) -> int:
     """Store the events that are not stored yet, and return their number once they are committed."""
     if not events:
         return 0
     events = [price(event) for event in events]
-    hashes = [_hash(event.id) for event in events]
-    trace_ids = [event.trace_id for event in events]
+    ids = [(event.trace_id, _hash(event.id)) for event in events]
+    locked = _Locked()
     async with db.transaction():
-        await db.execute(_LOCK, [sorted(set(trace_ids))])
-        found = await (await db.execute(_READ, [trace_ids, hashes])).fetchall()
-        totals = {row["trace_id"]: msgspec.convert(row, Totals) for row in found}
-        stored = {(row["id"], id_hash) for row in found for id_hash in row["stored"]}
-        now = datetime.now(UTC)
-        rows = _place(events, hashes, totals, stored, now)
-        if not rows:
-            return 0
-        moved = list({row.trace: totals[row.event.trace_id] for row in rows}.values())
-        if client:
-            await _note_sender(db, client, moved)
-        await _write(db, rows, moved, now)
-        if recovered := [(row.trace, key, row.position) for row in rows for key in row.recovers]:
-            await db.execute(_RECOVER, [list(column) for column in zip(*recovered, strict=True)])
-        if adopted := [r["id"] for r in found if r["parent_trace_id"] != totals[r["trace_id"]].parent_trace_id]:
-            await control.inherit_halts(db, adopted)
-        if stopped := [row.trace for row in rows if row.event.kind == "end" and row.event.status == "halted"]:
-            await control.confirm_stopped(db, stopped)
-    notices.wake_workers()
-    notices.tell_pages([trace.id for trace in moved], urgent=bool(stopped or recovered))
+        await db.execute(_LOCK, [sorted({event.trace_id for event in events})])
+        await locked.read(db, ids)
+        for trace in locked.totals.values():
+            trace.otlp_only = False
+        rows = await _append(db, locked, events, [id_hash for _, id_hash in ids], client=client)
+    _announce(rows)
     return len(rows)
+
+
+async def store_spans(
+    db: Connection, ids: Mapping[str, Collection[str]], convert: Callable[[str, Totals, set[str]], list[Event]]
+) -> None:
+    """Store events that can be made only under their trace's lock.
+
+    `ids` names event ids by trace. `convert` gets each trace's id, its row, which it may change, and those of
+    its ids that are stored already.
+    """
+    if not ids:
+        return
+    hashes = {(trace_id, event_id): _hash(event_id) for trace_id in ids for event_id in (None, *ids[trace_id])}
+    locked, events, changed = _Locked(), [], []
+    async with db.transaction():
+        await db.execute(_LOCK, [sorted(ids)])
+        await locked.read(db, [(trace_id, id_hash) for (trace_id, _), id_hash in hashes.items()])
+        for trace_id, trace in locked.totals.items():
+            before = copy(trace)
+            trace.otlp_only |= not trace.events
+            stored = {name for name in ids[trace_id] if (trace.id, hashes[trace_id, name]) in locked.stored}
+            events += [price(event) for event in convert(trace_id, trace, stored)]
+            if trace != before:
+                changed.append(trace)
+        keys = [(event.trace_id, event.id) for event in events]
+        if further := {key: _hash(key[1]) for key in keys if key not in hashes}:
+            await locked.read(db, [(trace_id, id_hash) for (trace_id, _), id_hash in further.items()])
+        hashes |= further
+        rows = await _append(db, locked, events, [hashes[key] for key in keys], changed=changed)
+    _announce(rows)
+
+
+async def with_spans(db: Connection, trace_ids: Collection[str]) -> set[str]:
+    """Those of these traces for which spans have been stored."""
+    if not trace_ids:
+        return set()
+    return {row["trace_id"] for row in await (await db.execute(_WITH_SPANS, [list(trace_ids)])).fetchall()}
+
+
+async def _append(
+    db: Connection,
+    locked: _Locked,
+    events: Sequence[Event],
+    hashes: list[UUID | None],
+    client: ClientInfo | None = None,
+    changed: Sequence[Totals] = (),
+) -> list[_Row]:
+    """`changed` are rows to write even if they get no event."""
+    now, totals = datetime.now(UTC), locked.totals
+    rows = _place(events, hashes, totals, locked.stored, now)
+    moved = list({trace.id: trace for trace in (*changed, *(totals[row.event.trace_id] for row in rows))}.values())
+    if not moved:
+        return []
+    if client:
+        await _note_sender(db, client, moved)
+    await _write(db, rows, moved, now)
+    if recovered := [(row.trace, key, row.position) for row in rows for key in row.recovers]:
+        await db.execute(_RECOVER, [list(column) for column in zip(*recovered, strict=True)])
+    if adopted := [trace.id for name, trace in totals.items() if trace.parent_trace_id != locked.parents[name]]:
+        await control.inherit_halts(db, adopted)
+    if stopped := [row.trace for row in rows if _is_stop(row.event)]:
+        await control.confirm_stopped(db, stopped)
+    return rows
+
+
+def _announce(rows: list[_Row]) -> None:
+    if rows:
+        notices.wake_workers()
+        urgent = any(row.recovers or _is_stop(row.event) for row in rows)
+        notices.tell_pages(list({row.trace for row in rows}), urgent=urgent)
+
+
+def _is_stop(event: Event) -> bool:
+    return event.kind == "end" and event.status == "halted"
 
 
 def _hash(event_id: str | None) -> UUID | None:
@@ -138,6 +217,7 @@ async def _write(db: Connection, rows: list[_Row], moved: list[Totals], now: dat
             "now": now,
             "totals": msgspec.json.encode(moved).decode(),
             "moved": [trace.id for trace in moved],
+            "grown": list({row.trace for row in rows}),
             "new": [row.trace for row in rows if row.position == 0],
             "traces": [row.trace for row in rows],
             "positions": [row.position for row in rows],

@@ -43,6 +43,9 @@ class Totals(msgspec.Struct):
     cost_usd: float | None
     unpriced_calls: int
     dropped_events: int
+    otlp_only: bool
+    attributes_dropped: bool
+    span_memory: str
 
     def add(self, event: Event, now: datetime) -> list[Wait]:
         """Returns the overdue waits that this event shows to be over."""

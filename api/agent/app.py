@@ -4,13 +4,14 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import psycopg
 
 from api.agent.control import poll_for_commands
 from api.agent.events import receive_events
 from api.agent.http import Disconnected, Receive, Request, Response, Scope, Send, json_refusal
+from api.agent.spans import receive_spans, status_refusal
 from api.errors import Refused, bearer_digest, database_down, require_kind
 from monitor import db, pricing
 from monitor.delivery import Dispatcher
@@ -18,7 +19,10 @@ from monitor.models import Key
 
 logger = logging.getLogger(__name__)
 
-Handler = Callable[[Request], Awaitable[Response]]
+
+class _Route(NamedTuple):
+    handle: Callable[[Request], Awaitable[Response]]
+    refuse: Callable[[Refused, Request], Response] = lambda refused, _: json_refusal(refused)
 
 
 class AgentRoutes:
@@ -27,34 +31,35 @@ class AgentRoutes:
         self._ingest_pool = db.make_pool(size=4)
         self._control_pool = db.make_pool(size=4)  # Its own, so that a flood of events cannot hold up a halt.
         self._dispatcher = Dispatcher(self._control_pool)
-        self._routes: dict[str, Handler] = {
-            "/api/v1/events": partial(receive_events, pool=self._ingest_pool),
-            "/api/v1/control": partial(poll_for_commands, dispatcher=self._dispatcher),
+        self._routes: dict[str, _Route] = {
+            "/api/v1/events": _Route(partial(receive_events, pool=self._ingest_pool)),
+            "/api/v1/control": _Route(partial(poll_for_commands, dispatcher=self._dispatcher)),
+            "/v1/traces": _Route(partial(receive_spans, pool=self._ingest_pool), status_refusal),
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._live(receive, send)
-        elif scope["type"] == "http" and (handler := self._routes.get(scope["path"].removesuffix("/"))):
+        elif scope["type"] == "http" and (route := self._routes.get(scope["path"].removesuffix("/"))):
             try:
-                response = await self._respond(handler, Request(scope, receive))
+                response = await self._respond(route, Request(scope, receive))
             except Disconnected:
                 return
             await response.send(send)
         else:
             await self._others(scope, receive, send)
 
-    async def _respond(self, handler: Handler, request: Request) -> Response:
+    async def _respond(self, route: _Route, request: Request) -> Response:
         if request.method != "POST":
-            return json_refusal(Refused(405, "This route takes POST."))._replace(headers={"Allow": "POST"})
+            return route.refuse(Refused(405, "This route takes POST."), request)._replace(headers={"Allow": "POST"})
         try:
             await self._authorise(request)
-            return await handler(request)
+            return await route.handle(request)
         except Refused as refused:
-            return json_refusal(refused)
+            return route.refuse(refused, request)
         except psycopg.OperationalError as error:
             logger.warning("Answering 503: %s", str(error).partition("\n")[0])
-            return json_refusal(database_down())
+            return route.refuse(database_down(), request)
 
     async def _authorise(self, request: Request) -> None:
         digest = bearer_digest(request.headers.get("authorization", ""))

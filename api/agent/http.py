@@ -58,16 +58,7 @@ class Request:
         raise Refused(400, "The only Content-Encoding understood is gzip.")
 
     async def json_object(self) -> dict[str, Any]:
-        try:
-            # Not msgspec's parser: it refuses a whole batch for one NaN or lone surrogate.
-            content = json.loads(await self.body(), parse_int=_read_integer)
-        except ValueError as error:
-            raise Refused(400, f"The body is not JSON: {error}") from None
-        except RecursionError:
-            raise Refused(400, f"The body is nested far deeper than the limit of {limits.NESTING} levels.") from None
-        if not isinstance(content, dict):
-            raise Refused(400, "The body must be a JSON object.")
-        return content
+        return json_object(await self.body())
 
     async def disconnection(self) -> None:
         """Returns when the client has left. Call it after reading the body."""
@@ -85,6 +76,19 @@ class Request:
                 raise Refused(413, f"The body is over the limit of {limits.BODY_BYTES // limits.MIB} MiB.")
             if not message.get("more_body"):
                 return bytes(body)
+
+
+def json_object(body: bytes) -> dict[str, Any]:
+    try:
+        # Not msgspec's parser: it refuses a whole batch for one NaN or lone surrogate.
+        content = json.loads(body, parse_int=_read_integer)
+    except ValueError as error:
+        raise Refused(400, f"The body is not JSON: {error}") from None
+    except RecursionError:
+        raise Refused(400, f"The body is nested far deeper than the limit of {limits.NESTING} levels.") from None
+    if not isinstance(content, dict):
+        raise Refused(400, "The body must be a JSON object.")
+    return content
 
 
 def _read_integer(digits: str) -> int | str:

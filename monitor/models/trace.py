@@ -45,8 +45,8 @@ class TraceQuerySet(models.QuerySet["Trace"]):
     def detailed(self) -> "TraceQuerySet":
         """With all that a row or an API answer shows, in a fixed number of queries."""
         return (
-            self.select_related("analysis")
-            .defer("analysis__state", "analysis__graph")
+            self.select_related("analysis", "heartbeat")
+            .defer("span_memory", "analysis__state", "analysis__graph")
             .prefetch_related("findings", "commands")
         )
 
@@ -86,6 +86,10 @@ class Trace(models.Model):
     unpriced_calls = models.BigIntegerField(db_default=0)
     dropped_events = models.BigIntegerField(db_default=0)
 
+    otlp_only = models.BooleanField(db_default=False)  # All its events came from spans.
+    attributes_dropped = models.BooleanField(db_default=False)  # By the sender of its spans.
+    span_memory = models.TextField(db_default="")  # What the reader of spans keeps from one body to the next.
+
     objects = TraceQuerySet.as_manager()
 
     class Meta:
@@ -109,6 +113,11 @@ class Trace(models.Model):
     @property
     def is_open(self) -> bool:
         return self.status in OPEN_STATUSES
+
+    @property
+    def haltable(self) -> bool:
+        """Whether a command can reach it. OTLP has no way back to the sender, so the SDK must have sent or polled."""
+        return not self.otlp_only or hasattr(self, "heartbeat")
 
     @property
     def is_demo(self) -> bool:
