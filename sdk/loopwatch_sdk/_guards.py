@@ -54,14 +54,14 @@ class Guards:
     def admit_step(self) -> Flag | None:
         return self._check_steps(next(self._begun_steps))
 
-    def count_step(self, event: dict[str, Any], size: int, is_admitted: bool) -> Flag | None:
+    def count_step(self, event: dict[str, Any], size: int, is_admitted: bool, may_repeat: bool = False) -> Flag | None:
         self.steps += 1
         over_cap = self._check_steps(self.steps) if is_admitted else self.admit_step()
         if self.limits.consensus and event.get("final"):
             self._agreed.add(event.get("agent"))
             if len(self._agreed) >= self.limits.consensus:
                 return Flag("completed", "consensus", self._trace_id)
-        return self._count_repeats(event, size) or over_cap
+        return over_cap if may_repeat else self._count_repeats(event, size) or over_cap
 
     def _check_steps(self, steps: int) -> Flag | None:
         return self._check("max_steps", self.limits.max_steps, "steps", steps)

@@ -138,3 +138,12 @@ class TestLangGraph(Conformance):
         run.command("halt", reason="enough")
         model.released.set()
         assert (run.finish(), len(run.model.calls)) == ({"halted": "enough"}, 8)
+
+    @pytest.mark.parametrize(
+        ("is_stuck", "outcome"), [(False, {"returned": ANSWER}), (True, {"halted": "max_repeats"})]
+    )
+    def test_only_a_stuck_cycle_trips_the_guard_on_repeats(self, host, is_stuck, outcome):
+        def model(call):
+            return Reply(tools=[("search", {"query": f"order {call.number}"})]) if call.number <= 8 else ANSWER
+
+        assert host.start("guarded", model, is_stuck=is_stuck).finish() == outcome

@@ -168,7 +168,8 @@ def _record_handoffs(graph: _Graph, loop: Any) -> None:
         fingerprint = Fingerprint.of({**state, **arguments}) if sent else of_state
         edge = (graph.parent and graph.parent.place, agent, to)
         content = graph.root.laps.content(edge, sorted(updated.get(source, ())), fingerprint, steps)
-        graph.run._record("handoff", {"agent": agent, "to": to, "content": content})
+        # A healthy agent takes its edges again and again, which must not trip `max_repeats`.
+        graph.run._record("handoff", {"agent": agent, "to": to, "content": content}, may_repeat=content is None)
 
 
 def _answer_every_call(tool_node: Any) -> None:

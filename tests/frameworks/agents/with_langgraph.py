@@ -177,3 +177,8 @@ def functional(url):
             ask(question).result()
 
     main.invoke(QUESTION)
+
+
+def guarded(url, is_stuck):
+    with loopwatch.trace(max_repeats=2):
+        return spin() if is_stuck else run(url, 50)
