@@ -115,7 +115,7 @@ LOOPS = {
     ),
     "a finished job still polled": ("repeat_call", paced([call("job_status", {"id": 1}, "completed")] * 8, 5)),
     "the same thing made again": (
-        "cycle",
+        "repeat_call",
         each(lambda n, _: [call("create", {"text": PASSAGE}, {"id": n, "ok": True}), call("count", {}, n)]),
     ),
     **{
@@ -126,7 +126,7 @@ LOOPS = {
         "empty_retry",
         [
             call("kb", {"query": q}, "")
-            for q in ["企业退款政策", "企业客户如何退款", "退款规则企业版", "企业版退款条件", "退款流程企业", "企业如何办退款"]
+            for q in ["企业退款政策", "企业如何退款", "退款规则企业版", "企业版退款条件", "退款企业", "企业办退款"]
         ],
     ),
     "a failure as a flag": ("error_retry", [call("save", {"id": 1}, {"ok": False, "why": "locked"})] * 4),
