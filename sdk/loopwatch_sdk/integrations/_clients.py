@@ -47,8 +47,9 @@ class _Sending:
 
     def __init__(self, framework: str, dialect: Dialect, client: Any, options: Any) -> None:
         self.run: Run | None = current.get()
-        if self.run and self.run._has_ended and not self.run._flag():
-            self.run = None
+        flag = self.run._flag() if self.run else None
+        if self.run and self.run._has_ended and (flag is None or flag.status == "completed"):
+            self.run = None  # A task that outlived its trace.
         self.options = self.plain_options = options
         self._server = (str(client.base_url), "")
         self.response: Any = None
@@ -125,8 +126,10 @@ class _Sending:
         return flag.error() if flag and self._is_in_framework else None
 
     def refuse_if_stopped(self) -> None:
-        if self.run and (flag := self.run._flag()):
-            raise Stop(flag.reason)
+        if self._call and self._call.is_unwrapped and (flag := self._call.run._flag()):
+            raise Stop(flag.reason)  # For `under_way`, which counts the refusals.
+        if self.run:
+            self.run._check()
 
 
 def _with_body(options: Any, body: Any) -> Any:
@@ -218,11 +221,13 @@ class _Tap:
 
         def close() -> None:
             self._closed()
-            kind.close(reference())
+            if alive := reference():
+                kind.close(alive)
 
         async def aclose() -> None:
             self._closed()
-            await kind.aclose(reference())
+            if alive := reference():
+                await kind.aclose(alive)
 
         vars(response).update(_loopwatch_tap=self, close=close, aclose=aclose)
         weakref.finalize(response, self._call.finish)

@@ -36,7 +36,7 @@ class Request:
         self.answered = {item.id for item in self.fresh if item.kind == "result" and item.id}
         stored = body.get("conversation")
         self.stored = (stored.get("id") if isinstance(stored, dict) else stored) or None
-        self.previous_id = body.get("previous_response_id") or None
+        self.previous_id = body.get("previous_response_id") or (body.get("thread") or {}).get("previous_message_id")
         self.owner = _owner()
 
 
@@ -59,10 +59,10 @@ class Exchange:
 
     def evidence(self, request: Request) -> int:
         """How surely the request follows from this exchange, from 0 for not at all."""
-        if request.previous_id or request.stored:
-            is_named = request.previous_id == self.reply.id if request.previous_id else request.stored == self._stored
-            return 6 * is_named
         is_mine = self.owner() is request.owner
+        if request.previous_id or request.stored:  # The provider keeps the history.
+            is_named = request.previous_id == self.reply.id if request.previous_id else request.stored == self._stored
+            return 6 + is_mine if is_named else 0
         if is_mine and self.is_resent_in(request):
             return 5
         if not request.has_turn:
