@@ -87,7 +87,7 @@ def read_json(body: dict[str, Any]) -> Export:
     except (ValueError, RecursionError) as error:
         raise Refused(400, clean_text(f"The body is not an ExportTraceServiceRequest: {error}")) from None
     for group in groups:
-        resource = _json_attributes(group.resource and group.resource.attributes)
+        resource = _json_attributes(group.resource.attributes if group.resource else None)
         for scoped in group.scope_spans or ():
             scope = (scoped.scope and scoped.scope.name) or ""
             for raw in scoped.spans or ():
