@@ -4,6 +4,7 @@ An adapter only reads its framework's objects. It does so in a function given to
 and a failure in either is logged once and goes no further.
 """
 
+import asyncio
 import contextlib
 import hashlib
 import importlib.metadata
@@ -17,7 +18,7 @@ from .._place import acting_agent, go, here, open_call
 from .._place import framework_run as _framework_run
 from .._run import Run, current
 from .._tool import ToolCall
-from .._trace import Trace
+from .._trace import Trace, _leave
 from .._wrap import Scope, wrap
 
 _UNWATCHED = Scope()
@@ -144,6 +145,7 @@ class FrameworkRun(Scope):
         self._within = within
         self._detached = detached
         self._trace: Trace | None = None
+        self._task: asyncio.Task[Any] | None = None
         self.is_top_level = framework_run() is None
 
     def reached_cap(self, words: str) -> None:
@@ -158,8 +160,18 @@ class FrameworkRun(Scope):
     async def __aenter__(self) -> None:
         self._outer = Resumed()
         self._begin(self._join() or await self._new_trace().__aenter__())
+        if self._trace and not self._detached and (task := asyncio.current_task()):
+            self._task = task
+            task.add_done_callback(self._end_if_abandoned)
+
+    def _end_if_abandoned(self, task: "asyncio.Task[Any]") -> None:
+        """A server cancels the reader of a stream, and leaves the generator at its `yield` for the collector."""
+        if task.cancelled() or task.exception():
+            _leave(self.run, GeneratorExit())
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool | None:
+        if self._task:
+            self._task.remove_done_callback(self._end_if_abandoned)
         try:
             if self._trace:
                 return self._trace.__exit__(kind, error, traceback)

@@ -98,7 +98,7 @@ def _component(component_name: str, component: dict[str, Any], *args: Any, **kwa
         return None
     if not _is_generator(generator := component["instance"]):
         return _Component(run, component_name)
-    inputs = args[0] if args else kwargs.get("inputs", kwargs.get("component_inputs"))
+    inputs = args[0] if args else kwargs["inputs" if "inputs" in kwargs else "component_inputs"]
     if isinstance(pipeline := _core.framework_run(), _PipelineRun):
         pipeline.asked(component_name, inputs.get("messages") or inputs.get("prompt"))
     return _ModelCall(run, component_name, generator, inputs, is_speech=True)
