@@ -166,5 +166,5 @@ def test_the_page_says_why_it_cannot_halt_and_that_attributes_were_dropped(stack
     page.goto(f"{stack.url}/traces/{new_trace(stack, droppedAttributesCount=3)}/")
     button = page.locator("#heading").get_by_role("button", name="Halt")
     expect(button).to_be_disabled()
-    expect(button).to_have_accessible_description("OTLP only: needs the SDK")
+    expect(button).to_have_accessible_description("OTLP cannot halt")
     expect(page.locator("#attributes-dropped")).to_contain_text("The sender dropped attributes")

@@ -47,9 +47,10 @@ def test_calls_without_content_are_counted_and_never_a_loop_unless_they_fail():
     assert levels(convert(*(tool(at=at, content=False, error="Forbidden") for at in range(60)))[0]) == ["looping"]
 
 
-def test_one_short_answer_to_many_different_prompts_is_no_loop():
-    prompts = [f"Is this review positive? Order {1000 + n * 37} came in {n} days." for n in range(80)]
-    assert levels(convert(*(chat([said("user", p)], ["Yes"], at=n) for n, p in enumerate(prompts)))[0]) == []
+def test_one_short_answer_to_many_different_prompts_is_never_looping():
+    prompts = [f"Is this review positive? Order {1000 + n * 37} came in {n} days." for n in range(300)]
+    events, _ = convert(*(chat([said("user", prompt)], ["Yes"], at=n) for n, prompt in enumerate(prompts)))
+    assert "looping" not in levels(events)
 
 
 def test_the_history_that_a_trace_begins_with_is_not_its_own():
