@@ -122,7 +122,9 @@ class TestAgno(Conformance):
         assert [call["result"] for call in run.events("tool")] == [["Found ", "order 7"], ["Found ", "order 8"]]
         assert run.model.calls[1].request["messages"][-1]["content"] == "Found order 8"
 
-    def test_a_reader_that_leaves_ends_the_trace(self, host):
-        run = host.start("leave_early", lambda call: ANSWER)
+    @pytest.mark.parametrize("function", ["leave_early", "leave_early_async"])
+    def test_a_reader_that_leaves_ends_the_trace(self, host, function):
+        run = host.start(function, lambda call: ANSWER)
         assert run.finish() == {"returned": ANSWER}
-        assert (run.analysed()["status"], run.analysed()["llm_calls"]) == ("completed", 1)
+        assert run.analysed()["status"] == "completed"
+        until(lambda: run.trace()["llm_calls"] == 1)

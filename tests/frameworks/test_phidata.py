@@ -1,6 +1,9 @@
+import pytest
+
 from tests.frameworks.conformance import ANSWER, Conformance, endless, helpful
 from tests.frameworks.host import Held
 from tests.support.model_server import Reply
+from tests.support.waiting import until
 
 TASK = {"task_description": "Find it.", "expected_output": "A place.", "additional_information": ""}
 
@@ -53,7 +56,9 @@ class TestPhidata(Conformance):
         assert run.finish() == {"returned": ANSWER}
         assert run.analysed()["tool_calls"] == 2
 
-    def test_a_reader_that_leaves_ends_the_trace(self, host):
-        run = host.start("leave_early", lambda call: ANSWER)
+    @pytest.mark.parametrize("function", ["leave_early", "leave_early_async"])
+    def test_a_reader_that_leaves_ends_the_trace(self, host, function):
+        run = host.start(function, lambda call: ANSWER)
         assert run.finish() == {"returned": ANSWER}
-        assert (run.analysed()["status"], run.analysed()["llm_calls"]) == ("completed", 1)
+        assert run.analysed()["status"] == "completed"
+        until(lambda: run.trace()["llm_calls"] == 1)

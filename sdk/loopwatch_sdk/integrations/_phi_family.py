@@ -32,7 +32,8 @@ def patch_models(base: Any, patch_one: Callable[[Any, str], None]) -> None:
 
 
 def _descendants(base: type) -> set[type]:
-    return {found for child in base.__subclasses__() for found in (child, *_descendants(child))}
+    children: list[type] = base.__subclasses__()
+    return {found for child in children for found in (child, *_descendants(child))}
 
 
 class AgentRun(_core.FrameworkRun):
@@ -42,7 +43,7 @@ class AgentRun(_core.FrameworkRun):
         self.owner = owner
         self.agent: str = owner.name or type(owner).__name__.lower()
         self.batch: str | None = None
-        self._task = task
+        self._input = task
         self._own_session = session_id
         super().__init__(framework, self.agent)
 
@@ -55,11 +56,11 @@ class AgentRun(_core.FrameworkRun):
         super()._begin(run)
         asker, call = acting_agent.get(), open_call.get()
         acting_agent.set(self.agent)
-        said = {"to": self.agent, "content": self._task}
+        said = {"to": self.agent, "content": self._input}
         if isinstance(call, Delegation):
             call.has_handed_off = True
             run._record("handoff", {**said, "agent": asker})
-        elif self._task is not None:
+        elif self._input is not None:
             speaker = {"agent": "user", "role": "human"} if self.is_top_level else {"agent": asker}
             run._record("message", {**said, **speaker})
 

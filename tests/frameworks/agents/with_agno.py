@@ -63,8 +63,11 @@ async def count_tasks():
 
 
 def leave_early(url):
-    for event in _agent(url).run(QUESTION, stream=True):
-        return event.content
+    return next(_agent(url).run(QUESTION, stream=True)).content
+
+
+async def leave_early_async(url):
+    return (await anext(_agent(url).arun(QUESTION, stream=True))).content
 
 
 def with_a_generator_tool(url):

@@ -34,8 +34,11 @@ def team(url):
 
 
 def leave_early(url):
-    for part in _agent(url).run(QUESTION, stream=True):
-        return part.content
+    return next(_agent(url).run(QUESTION, stream=True)).content
+
+
+async def leave_early_async(url):
+    return (await anext(await _agent(url).arun(QUESTION, stream=True))).content
 
 
 def with_a_watched_tool(url):
