@@ -123,9 +123,12 @@ class Conversation:
 def find_previous(conversations: Iterable[Conversation], request: Request) -> Exchange | None:
     best, best_rank = None, (0, 0)
     for conversation in conversations:
-        for exchange in conversation.exchanges:
-            if (evidence := exchange.evidence(request)) and (evidence, exchange.number) > best_rank:
-                best, best_rank = exchange, (evidence, exchange.number)
+        found = [(evidence, e) for e in conversation.exchanges if (evidence := e.evidence(request))]
+        if found:
+            # A loop that trims its history fits several of its exchanges. It follows the last whose reply it shows.
+            _, exchange = max(found, key=lambda pair: (pair[0] > 1, pair[1].number))
+            if (rank := (max(evidence for evidence, _ in found), exchange.number)) > best_rank:
+                best, best_rank = exchange, rank
     return best
 
 
