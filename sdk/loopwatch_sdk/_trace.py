@@ -1,5 +1,7 @@
 """The block around a run: how it begins, how it ends, and how it reaches another thread."""
 
+import asyncio
+import functools
 import itertools
 import os
 import sys
@@ -23,6 +25,7 @@ class Trace(Scope):
         self._workflow = workflow
         self._options = options
         self._open: list[Run] = []
+        self._unwatch: dict[Run, Callable[[], object]] = {}
 
     def __call__(self, function: F) -> F:
         options = {**self._options, "fallback_workflow": getattr(function, "__name__", None)}
@@ -49,6 +52,8 @@ class Trace(Scope):
         lineage = inner._lineage if inner else ()
         run = next((run for run in lineage if run in self._open), self._open[-1])
         self._open.remove(run)
+        if unwatch := self._unwatch.pop(run, None):
+            unwatch()
         # Not a token's `reset`: a generator may be closed from another context than the one that began it.
         if run in lineage:
             current.set(run._previous)
@@ -86,8 +91,17 @@ class Trace(Scope):
             attempt.adopt(run._orders)
         run._record("start", {"max_steps": run.max_steps, "metadata": option("metadata")})
         self._open.append(run)
+        if not option("framework") and asyncio._get_running_loop() and (task := asyncio.current_task()):
+            task.add_done_callback(end := functools.partial(_end_if_abandoned, run))
+            self._unwatch[run] = functools.partial(task.remove_done_callback, end)
         current.set(run)
         return run
+
+
+def _end_if_abandoned(run: Run, task: "asyncio.Task[Any]") -> None:
+    """A server cancels the reader of a stream, and leaves the generator at its `yield` for the collector."""
+    if task.cancelled() or task.exception():
+        _leave(run, GeneratorExit())
 
 
 def _runs_around(parent_id: object) -> list[Run]:

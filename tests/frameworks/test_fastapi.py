@@ -72,9 +72,7 @@ def test_a_client_that_leaves_during_a_model_call_ends_the_trace(chat, path):
     assert (len(run.model.calls), run.analysed()["llm_calls"]) == (2, 2)
 
 
-@pytest.mark.parametrize(
-    ("chat", "path"), [("alone", "/chat"), ("alone", "/guarded/chat"), ("in_a_session", "/chat")], indirect=["chat"]
-)
+@either_path
 def test_a_client_that_stops_reading_and_leaves_ends_the_trace(chat, path):
     run, response = chat.ask(lambda call: "Still on its way. " * 1000, path, copies=10_000)
     response.read(1)

@@ -18,7 +18,7 @@ from .._place import acting_agent, go, here, open_call
 from .._place import framework_run as _framework_run
 from .._run import Run, current
 from .._tool import ToolCall
-from .._trace import Trace, _leave
+from .._trace import Trace, _end_if_abandoned
 from .._wrap import Scope, wrap
 
 _UNWATCHED = Scope()
@@ -165,9 +165,7 @@ class FrameworkRun(Scope):
             task.add_done_callback(self._end_if_abandoned)
 
     def _end_if_abandoned(self, task: "asyncio.Task[Any]") -> None:
-        """A server cancels the reader of a stream, and leaves the generator at its `yield` for the collector."""
-        if task.cancelled() or task.exception():
-            _leave(self.run, GeneratorExit())
+        _end_if_abandoned(self.run, task)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool | None:
         if self._task:
