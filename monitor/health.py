@@ -13,7 +13,7 @@ from django.utils import timezone
 from monitor import embedding
 from monitor.models import Backlog, Pulse
 
-WORKER_SILENCE = timedelta(seconds=7)  # The sweep runs every two.
+WORKER_SILENCE = timedelta(seconds=6)  # The sweep runs every two.
 EMBEDDING_REPORT_GAP = timedelta(minutes=1)  # Finding out reads the whole model.
 _STARTED_AT = timezone.now()
 

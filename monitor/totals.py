@@ -5,14 +5,16 @@ from typing import Any
 
 import msgspec
 
+from monitor import burn
 from monitor.events import STEP_KINDS, Event, cut
 from monitor.models.trace import Wait
 from monitor.pricing import is_unpriced
 
-_DESCRIPTION = ("workflow", "version", "environment", "session_id", "parent_trace_id", "framework")
+_DESCRIPTION = ("workflow", "version", "environment", "session_id", "parent_trace_id", "framework", "prompt_hash")
 _MAX_WAITS = 100
 _MAX_CLIENTS = 16
 _ERROR_CHARS = 2000
+_NAMES_CHARS = 1000
 
 
 class Totals(msgspec.Struct):
@@ -25,6 +27,8 @@ class Totals(msgspec.Struct):
     session_id: str
     parent_trace_id: str
     framework: str
+    prompt_hash: str
+    names: str
     max_steps: int | None
     metadata: Any
     client_ids: list[str]
@@ -43,6 +47,7 @@ class Totals(msgspec.Struct):
     cost_usd: float | None
     unpriced_calls: int
     dropped_events: int
+    burn: burn.Slots
     otlp_only: bool
     attributes_dropped: bool
     span_memory: str
@@ -58,6 +63,10 @@ class Totals(msgspec.Struct):
         self._describe(event)
         if event.kind == "llm":
             self._add_call(event)
+            tokens = (event.input_tokens or 0) + (event.output_tokens or 0)
+            self.burn = burn.add(self.burn, now, 0, tokens, event.cost_usd or 0.0)
+        elif event.kind in STEP_KINDS:
+            self.burn = burn.add(self.burn, now, 1, 0, 0.0)
         if self.ended_at is None:
             self._move_on(event, now)
         if self.status not in ("running", "completed"):  # A run that is cut short has not recovered.
@@ -72,6 +81,9 @@ class Totals(msgspec.Struct):
         for name in _DESCRIPTION:
             if (value := getattr(event, name)) and not getattr(self, name):
                 setattr(self, name, value)
+        for name in filter(None, (event.agent, event.to, event.tool)):
+            if len(self.names) < _NAMES_CHARS and name not in self.names:
+                self.names += f"{name}\n"
         if self.parent_trace_id == event.trace_id:
             self.parent_trace_id = ""
         if event.kind == "start":

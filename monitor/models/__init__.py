@@ -1,4 +1,5 @@
 from monitor.models.analysis import Analysis, Backlog
+from monitor.models.audit import AuditEntry
 from monitor.models.client import Client
 from monitor.models.command import Command
 from monitor.models.event import StoredEvent
@@ -11,6 +12,7 @@ from monitor.models.workflow import Workflow
 
 __all__ = [
     "Analysis",
+    "AuditEntry",
     "Backlog",
     "Client",
     "Command",

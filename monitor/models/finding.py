@@ -22,6 +22,7 @@ class Finding(models.Model):
     error_class = models.TextField()
     wasted_tokens = models.BigIntegerField()
     wasted_usd = models.FloatField(null=True)
+    dismissed_at = models.DateTimeField(null=True)  # When it was marked as not a loop.
     found_at = models.DateTimeField(db_default=Now())
 
     class Meta:
@@ -30,7 +31,7 @@ class Finding(models.Model):
 
     @property
     def holds(self) -> bool:
-        return self.recovered_at is None
+        return self.recovered_at is None and self.dismissed_at is None
 
     @property
     def is_about_wait(self) -> bool:

@@ -46,7 +46,7 @@ class TraceQuerySet(models.QuerySet["Trace"]):
         """With all that a row or an API answer shows, in a fixed number of queries."""
         return (
             self.select_related("analysis", "heartbeat")
-            .defer("span_memory", "analysis__state", "analysis__graph")
+            .defer("span_memory", "names", "analysis__state", "analysis__graph")
             .prefetch_related("findings", "commands")
         )
 
@@ -66,6 +66,8 @@ class Trace(models.Model):
     framework = models.TextField(db_default="")
     max_steps = models.BigIntegerField(null=True)
     metadata = models.JSONField(null=True)
+    names = models.TextField(db_default="")  # Of its first agents and tools, a line each, for search.
+    prompt_hash = models.TextField(db_default="")  # Of its first model call that had one.
     client_ids = ArrayField(models.TextField(), db_default=[])  # The processes that sent it, the latest last.
 
     status = models.TextField(db_default="running")
@@ -85,6 +87,7 @@ class Trace(models.Model):
     cost_usd = models.FloatField(null=True)  # Of the priced calls; null until there is one.
     unpriced_calls = models.BigIntegerField(db_default=0)
     dropped_events = models.BigIntegerField(db_default=0)
+    burn = models.JSONField(db_default=models.Value([], models.JSONField()))  # See `monitor.burn`.
 
     otlp_only = models.BooleanField(db_default=False)  # All its events came from spans.
     attributes_dropped = models.BooleanField(db_default=False)  # By the sender of its spans.
@@ -95,6 +98,7 @@ class Trace(models.Model):
     class Meta:
         indexes = [
             models.Index(fields=["workflow", "-id"], name="trace_workflow"),
+            models.Index(fields=["session_id"], name="trace_session", condition=~Q(session_id="")),
             models.Index(fields=["status", "-id"], name="trace_status"),
             models.Index(fields=["ended_at"], name="trace_ended", condition=Q(ended_at__isnull=False)),
             models.Index(fields=["parent_trace_id"], name="trace_parent", condition=~Q(parent_trace_id="")),

@@ -1,13 +1,15 @@
 """Template filters: how numbers, times and agent text are written on every page."""
 
+import math
 from datetime import datetime, timedelta
+from urllib.parse import urlencode
 
 from django import template
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from monitor import durations
+from monitor import burn, durations
 from monitor.events import MARKER, as_text
 from monitor.web.state import state_of
 
@@ -23,9 +25,9 @@ def count(number: int) -> str:
 
 
 @register.filter
-def compact(number: int) -> str:
+def compact(number: float) -> str:
     if number < 10_000:
-        return count(number)
+        return count(round(number))
     unit, size = next((unit, size) for unit, size in _COUNT_UNITS if number >= size * 0.9995)
     return f"{number / size:.3g}{unit}" if number < 1e12 else f"{number:.1e}"
 
@@ -97,6 +99,23 @@ def quoted_code(sentence: str) -> SafeString:
     return format_html_join(
         "", "{}", ([format_html("<code>{}</code>", p) if n % 2 else p] for n, p in enumerate(pieces))
     )
+
+
+@register.filter
+def sparkline(slots: burn.Slots) -> SafeString:
+    """Bars of what a trace spent in the last three minutes."""
+    values = burn.series(slots, timezone.now())
+    heights = (math.ceil(17 * value / (max(values) or 1)) + 1 for value in values)
+    bars = "".join(f"M{at * 4 + 1.5} 18v-{height}" for at, height in enumerate(heights))
+    return format_html('<svg class="spark" viewBox="0 0 72 18" aria-hidden="true"><path d="{}"/></svg>', bars)
+
+
+@register.simple_tag(takes_context=True)
+def without(context: template.Context, name: str) -> str:
+    """This page's address with one filter taken off."""
+    request = context["request"]
+    kept = {key: value for key, value in request.GET.items() if value and key not in (name, "before")}
+    return f"{request.path}?{urlencode(kept)}".removesuffix("?")
 
 
 register.filter("limit", durations.write)

@@ -1,16 +1,38 @@
 """A live page and its refreshed part come from one view and one template."""
 
-from typing import Any
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
 
 from monitor import health
 
+FAR_BEHIND = timedelta(seconds=30)
+
+
+class Sight(NamedTuple):
+    """How well Loopwatch can see, which every live page says."""
+
+    newest_event: datetime | None
+    lag: timedelta
+    is_analysing: bool
+
+    @property
+    def is_far_behind(self) -> bool:
+        return self.lag > FAR_BEHIND
+
+    @property
+    def is_blind(self) -> bool:
+        return self.is_far_behind or not self.is_analysing
+
 
 def render_live(request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:
     layout = "layouts/live_part.html" if getattr(request, "htmx", None) else "layouts/live.html"
-    response = render(request, template, {**context, "layout": layout, "analysing": health.worker_answers()})
+    oldest = health.oldest_unanalysed()
+    sight = Sight(health.newest_event(), timezone.now() - oldest if oldest else timedelta(), health.worker_answers())
+    response = render(request, template, {**context, "layout": layout, "sight": sight})
     add_never_cache_headers(response)
     return response

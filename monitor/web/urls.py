@@ -1,6 +1,8 @@
 from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import path
 
+from monitor.roles import Role
+from monitor.web.access import needs
 from monitor.web.views import board, commands, connect, demo, health, history, keys, trace, workflows
 
 urlpatterns = [
@@ -18,5 +20,5 @@ urlpatterns = [
     path("keys/", keys.keys, name="keys"),
     path("keys/<int:pk>/revoke/", keys.revoke, name="revoke-key"),
     path("login/", LoginView.as_view(redirect_authenticated_user=True), name="login"),
-    path("logout/", LogoutView.as_view(), name="logout"),
+    path("logout/", needs(Role.VIEWER)(LogoutView.as_view()), name="logout"),
 ]

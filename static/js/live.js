@@ -1,9 +1,12 @@
 // Keeps #live true. The socket only says that something changed; the page then fetches itself again.
 
+import { anchor, heldSections } from "./holding.js";
+
 const URGENT_GAP = 150; // ms from one refresh to the next, for a verdict or a command
 const ROUTINE_GAP = 1500; // for totals that moved
-const IDLE_GAP = 4000; // with no notice at all, since notices can be lost
-const RECONNECT = 2000;
+const IDLE_GAP = 2500; // with no notice at all, since notices can be lost
+const SILENCE = 6000; // The server beats every two seconds.
+const RECONNECT = 1500;
 
 const live = document.getElementById("live");
 const only = Number(live.dataset.only);
@@ -11,8 +14,9 @@ let timer;
 let gap = IDLE_GAP;
 let refreshedAt = performance.now();
 let refreshing = false;
-let socketOpen = false;
+let socketOpen = null; // Not known yet.
 let reachable = true;
+let settle = () => {};
 
 function refreshWithin(wanted) {
   gap = Math.min(gap, wanted);
@@ -20,11 +24,15 @@ function refreshWithin(wanted) {
   if (!refreshing) timer = setTimeout(refresh, refreshedAt + gap - performance.now());
 }
 
+let held = "";
+
 async function refresh() {
   refreshing = true;
   gap = IDLE_GAP;
+  held = heldSections();
   try {
-    await htmx.ajax("GET", location.pathname + location.search, { target: live, swap: "innerMorph" });
+    const options = { target: live, swap: "innerMorph settle:0", headers: { "X-Held": held } };
+    await htmx.ajax("GET", location.pathname + location.search, options);
   } finally {
     refreshing = false;
     refreshedAt = performance.now();
@@ -33,37 +41,67 @@ async function refresh() {
 }
 
 function showConnection() {
-  const badge = document.getElementById("connection");
-  const label = !reachable ? "Offline" : socketOpen ? "Live" : "Not live: reconnecting";
-  if (badge.textContent !== label) badge.textContent = label;
-  badge.className = `connection ${reachable && socketOpen ? "up" : "down"}`;
-  document.getElementById("offline").hidden = reachable;
-  live.classList.toggle("stale", !reachable);
+  const state = !reachable ? "offline" : socketOpen === false ? "unlinked" : socketOpen ? "live" : "connecting";
+  if (document.body.dataset.connection === state) return;
+  const restore = anchor();
+  document.body.dataset.connection = state;
+  const labels = { offline: "Offline", unlinked: "Not live", live: "Live", connecting: "Connecting" };
+  document.getElementById("connection").textContent = labels[state];
+  document.getElementById("offline").hidden = state !== "offline";
+  document.getElementById("unlinked").hidden = state !== "unlinked";
+  restore();
 }
 
 function connect() {
   const socket = new WebSocket(`${location.origin.replace("http", "ws")}/live`);
+  let watchdog;
+  // A dead network closes nothing, so silence counts as a close.
+  const lose = () => {
+    clearTimeout(watchdog);
+    socket.onopen = socket.onmessage = socket.onclose = null;
+    socket.close();
+    socketOpen = false;
+    showConnection();
+    refreshWithin(URGENT_GAP);
+    setTimeout(connect, RECONNECT);
+  };
+  const heard = () => {
+    clearTimeout(watchdog);
+    watchdog = setTimeout(lose, SILENCE);
+  };
+  heard();
+  socket.onclose = lose;
   socket.onopen = () => {
+    heard();
     socketOpen = true;
     showConnection();
     refreshWithin(URGENT_GAP);
   };
   socket.onmessage = ({ data }) => {
-    const { traces, urgent } = JSON.parse(data);
-    if (!only || !traces || traces.includes(only)) refreshWithin(urgent ? URGENT_GAP : ROUTINE_GAP);
-  };
-  socket.onclose = () => {
-    socketOpen = false;
-    showConnection();
-    setTimeout(connect, RECONNECT);
+    heard();
+    const { beat, traces, urgent } = JSON.parse(data);
+    if (!beat && (!only || !traces || traces.includes(only))) refreshWithin(urgent ? URGENT_GAP : ROUTINE_GAP);
   };
 }
 
+live.addEventListener("htmx:after:request", (event) => {
+  if (event.target !== live || event.detail.ctx.hx?.redirect) return;
+  // The pointer reached a row while this answer was on its way, and the answer would move that row.
+  const now = heldSections();
+  if (now && now !== held) {
+    event.preventDefault();
+    refreshWithin(0);
+  }
+  settle = anchor();
+});
 live.addEventListener("htmx:finally:request", ({ target, detail: { ctx } }) => {
   if (target !== live) return;
+  settle();
+  settle = () => {};
   if (ctx.response?.status === 404) location.reload(); // The trace was removed.
   reachable = ctx.response?.status === 200;
   showConnection();
+  document.dispatchEvent(new Event("loopwatch:refreshed"));
 });
 document.addEventListener("loopwatch:changed", () => refreshWithin(0));
 

@@ -13,6 +13,9 @@ function openDialog(button) {
     if (field.name in button.dataset) field.value = button.dataset[field.name];
   }
   for (const slot of form.querySelectorAll("[data-fill]")) slot.textContent = button.dataset[slot.dataset.fill];
+  // The board holds the button's row still for as long as its dialog is open.
+  button.dataset.opened = "";
+  dialog.addEventListener("close", () => delete button.dataset.opened, { once: true });
   dialog.showModal();
 }
 
@@ -26,10 +29,27 @@ async function copy(button) {
 }
 
 document.addEventListener("click", ({ target }) => {
+  for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu.contains(target);
   const button = target.closest("button");
   if (button?.dataset.open) openDialog(button);
   else if (button?.dataset.copy) copy(button);
   else if (button?.hasAttribute("data-close")) button.closest("dialog").close();
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape") {
+    const menu = document.querySelector(".menu[open]");
+    menu?.querySelector("summary").focus();
+    menu?.removeAttribute("open");
+  } else if (event.key === "/" && !event.target.matches("input, textarea, select")) {
+    event.preventDefault();
+    document.querySelector("[type=search]")?.focus();
+  }
+});
+
+// Empty filters stay out of the address.
+document.addEventListener("formdata", ({ target, formData }) => {
+  if (target.matches("[role=search]")) for (const [name, value] of [...formData]) if (!value) formData.delete(name);
 });
 
 document.addEventListener("submit", (event) => {

@@ -147,7 +147,7 @@ def test_a_key_works_from_its_creation_until_it_is_revoked(stack, page):
 def test_the_api_docs_load_from_this_server_alone(stack, page):
     fetched = []
     page.on("request", lambda request: fetched.append(request.url))
-    page.get_by_role("link", name="API").click()
+    page.goto("/api/v1/docs")
     expect(page.locator('[data-path="/api/v1/traces/{trace_id}/halt"]')).to_be_visible()
     assert all(url.startswith((stack.url, "data:")) for url in fetched)
 

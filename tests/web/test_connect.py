@@ -22,7 +22,7 @@ def test_an_empty_board_leads_from_a_snippet_to_the_first_trace(browser, make_st
         subprocess.run([sys.executable, "-m", "loopwatch_sdk", "app.py"], env=environ, cwd=tmp_path, check=True)
         expect(page.locator("#tiles")).to_be_visible()
 
-        page.get_by_role("link", name="Connect").click()
+        page.goto("/connect/")
         expect(page.locator("#listening")).to_be_visible()
         subprocess.run([sys.executable, "app.py"], env=environ, cwd=tmp_path, check=True)
         expect(page.locator("[data-trace-id]")).to_have_count(1)

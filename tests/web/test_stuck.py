@@ -21,7 +21,7 @@ def test_the_board_ranks_and_counts_each_kind_of_trouble(admin_client):
     elapse(minutes=20)
     store(wait("asks", "human"))
     board = admin_client.get("/")
-    assert [trace.trace_id for trace in board.context["trouble"]] == ["loops", "hung", "lost", "kept"]
+    assert [trace.trace_id for trace in board.context["trouble"].traces] == ["loops", "hung", "lost", "kept"]
     tiles = {name: board.context[name] for name in ("looping", "suspect", "hung", "lost", "waiting", "running")}
     assert tiles == {"looping": 1, "suspect": 0, "hung": 1, "lost": 1, "waiting": 2, "running": 5}
     assert "No answer from &lt;i&gt;fetch for 20\N{NO-BREAK SPACE}min" in board.text

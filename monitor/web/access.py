@@ -1,0 +1,38 @@
+"""Who may use which view. Unless a view says otherwise, anyone may look and only an operator may post."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest
+from django.utils.deprecation import MiddlewareMixin
+
+from monitor.roles import Role, role_of
+
+View = TypeVar("View", bound=Callable[..., Any])
+
+
+def needs(role: Role) -> Callable[[View], View]:
+    """Set the role that a view needs for every method."""
+
+    def mark(view: View) -> View:
+        vars(view)["needed_role"] = role
+        return view
+
+    return mark
+
+
+class RoleRequired(MiddlewareMixin):
+    def process_view(self, request: HttpRequest, view: Callable[..., Any], *_: object) -> None:
+        if not getattr(view, "login_required", True):
+            return
+        default = Role.VIEWER if request.method in ("GET", "HEAD") else Role.OPERATOR
+        needed = getattr(view, "needed_role", default)
+        if needed > Role.VIEWER and role_of(request.user) < needed:
+            raise PermissionDenied(f"This needs the role of {needed.name.lower()}.")
+
+
+def role_flags(request: HttpRequest) -> dict[str, bool]:
+    """A context processor, so that pages offer only what the viewer may do."""
+    role = role_of(request.user) if hasattr(request, "user") else Role.VIEWER
+    return {"can_operate": role >= Role.OPERATOR, "is_admin": role is Role.ADMIN}

@@ -1,0 +1,37 @@
+// Keeps rows still under the pointer, the focus and a selection, while what they say stays live.
+
+const main = document.querySelector("main");
+
+const pointedRow = () => document.querySelector("#live li.row:hover");
+const focusedRow = () => document.activeElement?.closest("#live li.row");
+
+// The sections whose order the server must keep, as the value of the header `X-Held`.
+export function heldSections() {
+  const rows = [pointedRow(), focusedRow(), ...document.querySelectorAll("#live li.row :checked, #live [data-opened]")];
+  const sections = new Set(rows.map((row) => row?.closest("[data-holds]")).filter(Boolean));
+  const keys = (section) => [...section.querySelectorAll("li.row")].map((row) => row.id.replace("trace-", ""));
+  return [...sections].map((section) => `${section.id}=${keys(section)}`).join(";");
+}
+
+// Call before a swap, and call what it returns afterwards. What grows or shrinks above the row then does not move it.
+export function anchor() {
+  const row = pointedRow() ?? focusedRow();
+  const top = row?.getBoundingClientRect().top;
+  return () => {
+    if (!row?.isConnected) {
+      if (!document.querySelector("#live li.row :checked")) main.style.marginBlock = "";
+      return;
+    }
+    const drift = () => row.getBoundingClientRect().top - top;
+    scrollBy(0, drift());
+    // Where the page cannot scroll far enough, it is given the room.
+    const left = drift();
+    if (Math.abs(left) < 1) return;
+    const margin = parseFloat(main.style.marginTop) || 0;
+    main.style.marginTop = `${Math.max(margin - left, 0)}px`;
+    if (left > margin) {
+      main.style.marginBottom = `${innerHeight}px`;
+      scrollBy(0, drift());
+    }
+  };
+}
