@@ -5,6 +5,7 @@ import json
 import secrets
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import get_origin
 
 import msgspec
 
@@ -120,8 +121,9 @@ def store(*sent):
 def convert(*sent):
     """The events and the row of `TRACE` after these bodies. A span stands for a body of its own."""
     now = datetime.now(UTC)
-    empty = {field.name: {str: "", int: 0, bool: False}.get(field.type) for field in msgspec.structs.fields(Totals)}
-    trace = Totals(**empty | {"waits": [], "otlp_only": True})
+    types = {field.name: get_origin(field.type) or field.type for field in msgspec.structs.fields(Totals)}
+    empty = {name: kind() if kind in (str, int, bool, list) else None for name, kind in types.items()}
+    trace = Totals(**empty | {"otlp_only": True})
     events = {}
     for one in sent:
         if readings := read(body(one) if isinstance(one, dict) else one)[0].get(TRACE):
