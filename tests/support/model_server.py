@@ -58,6 +58,8 @@ class _Handler(BaseHTTPRequestHandler):
         started_at = time.time()
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with self.server.lock:
+            if previous := request.get("thread", {}).get("previous_message_id"):  # A stored thread keeps its tools.
+                request.setdefault("tools", self.server.calls[int(previous.removeprefix("msg_")) - 1].request["tools"])
             call = Call(len(self.server.calls) + 1, started_at, request)
             self.server.calls.append(call)
         reply = self.server.script(call)
