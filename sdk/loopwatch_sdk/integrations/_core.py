@@ -47,6 +47,25 @@ def patch(owner: Any, name: str, make_scope: Callable[..., Scope | None]) -> Non
         setattr(owner, name, wrap(found if isinstance(found, staticmethod) else getattr(owner, name), make_safely))
 
 
+def patch_overrides(base: Any, names: tuple[str, ...], make_scope: Callable[..., Scope | None]) -> None:
+    """`patch` these methods in each subclass that defines them, whether it exists already or comes later."""
+    earlier = vars(base).get("__init_subclass__")
+
+    def patch_class(child: type) -> None:
+        for name in vars(child).keys() & names:
+            patch(child, name, make_scope)
+
+    def init_subclass(child: Any, /, **kwargs: Any) -> None:
+        (earlier.__get__(None, child) if earlier else super(base, child).__init_subclass__)(**kwargs)
+        patch_class(child)
+
+    family = base.__subclasses__()
+    for child in family:
+        family.extend(set(child.__subclasses__()) - set(family))
+        patch_class(child)
+    base.__init_subclass__ = classmethod(init_subclass)
+
+
 def check_version(distribution: str, *tested: str) -> None:
     """Warn once unless the installed version starts with one of these, such as "1" or "0.14"."""
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):

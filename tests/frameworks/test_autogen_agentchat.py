@@ -1,0 +1,45 @@
+from tests.frameworks.conformance import ANSWER, Conformance, brief, endless, helpful
+from tests.frameworks.host import Held
+from tests.support.model_server import Reply
+
+
+class TestAgentChat(Conformance):
+    module = "with_autogen_agentchat"
+    framework = "autogen-agentchat"
+    forms = ("run_async", "run_stream", "run_team")
+
+    def test_a_swarms_handoffs_and_its_wait_for_a_person(self, host):
+        replies = [Reply(tools=[("transfer_to_support", {})]), Reply(tools=[("transfer_to_customer", {})]), ANSWER]
+        run = host.start("run_swarm", lambda call: replies[call.number - 1])
+        assert run.finish() == {"returned": ANSWER}
+        assert run.analysed()["tool_calls"] == 0
+        assert [handoff["to"] for handoff in run.events("handoff")] == ["support", "customer", "support"]
+        assert [wait["agent"] for wait in run.events("wait") if wait["on"] == "human"] == ["customer"]
+        assert [message.get("role") for message in run.events("message")] == ["human", "human", None]
+
+    def test_a_teams_turn_limit_is_a_cap_hit(self, host):
+        run = host.start("run_team", endless, cap=2)
+        run.finish()
+        assert run.analysed()["status"] == "cap_hit"
+
+    def test_a_halted_team_can_run_again(self, host):
+        model = Held(brief, 1)
+        run = host.start("run_team_again_after_a_halt", model)
+        model.wait_for(run)
+        run.command("halt", reason="enough")
+        model.released.set()
+        assert run.finish() == {"returned": ANSWER}
+
+    def test_a_failing_model_call_fails_the_trace(self, host):
+        run = host.start("run_team", lambda call: Reply("no such model", status=400), cap=5)
+        assert (run.finish()["raised"], run.analysed()["status"]) == ("RuntimeError", "failed")
+        assert ["no such model" in call["error"] for call in run.events("llm")] == [True]
+
+    def test_a_halt_before_parallel_tools_leaves_the_trace_around_it(self, host, form):
+        model = Held(helpful, 1)
+        run = host.start(form, model, cap=50, joined=True)
+        model.wait_for(run)
+        run.command("halt", reason="enough")
+        model.released.set()
+        assert run.finish() == {"halted": "enough"}
+        assert (run.analysed()["tool_calls"], len(run.model.calls)) == (0, 1)
