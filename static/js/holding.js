@@ -15,11 +15,11 @@ export function heldSections() {
 
 // Call before a swap, and call what it returns afterwards. What grows or shrinks above the row then does not move it.
 export function anchor() {
-  const row = pointedRow() ?? focusedRow();
+  const row = pointedRow() ?? focusedRow() ?? document.querySelector("#live li.row :checked")?.closest("li.row");
   const top = row?.getBoundingClientRect().top;
   return () => {
     if (!row?.isConnected) {
-      if (!document.querySelector("#live li.row :checked")) main.style.marginBlock = "";
+      main.style.marginTop = main.style.marginBottom = "";
       return;
     }
     const drift = () => row.getBoundingClientRect().top - top;

@@ -27,9 +27,9 @@ def log_in(page, stack):
 
 
 @contextmanager
-def logged_in_page(browser, stack):
+def logged_in_page(browser, stack, **options):
     """A page on the board. A test that provokes console errors on purpose clears `page.errors`."""
-    with browser.new_context(base_url=stack.url, viewport={"width": 1280, "height": 900}) as context:
+    with browser.new_context(base_url=stack.url, viewport={"width": 1280, "height": 900}, **options) as context:
         page = context.new_page()
         page.errors = []
 

@@ -1,0 +1,60 @@
+"""A real `manage.py up` in a temporary folder, for the benchmarks and the screenshots."""
+
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import urllib3
+
+from benchmarks import BenchmarkError
+from loopwatch.stack.folder import DataFolder
+from loopwatch.stack.ports import free_port
+
+START_SECONDS = 300
+
+
+class Stack(NamedTuple):
+    url: str
+    password: str
+    agent_key: str
+    environment: dict[str, str]  # With which another process joins its database and broker.
+
+    def send(self, events: Sequence[object]) -> None:
+        headers = {"Authorization": f"Bearer {self.agent_key}"}
+        answer = urllib3.request(
+            "POST", f"{self.url}/api/v1/events", json={"events": events}, headers=headers, timeout=60
+        )
+        if answer.status != 200 or answer.json()["accepted"] != len(events):
+            raise BenchmarkError(f"Ingest answered {answer.status}: {answer.data[:200]!r}")
+
+
+@contextmanager
+def running_stack(*options: str) -> Iterator[Stack]:
+    folder = Path(tempfile.mkdtemp(prefix="loopwatch-benchmark-")).resolve()
+    folder.chmod(0o755)  # Under root, Postgres runs as another user.
+    port, password, key = free_port(), secrets.token_hex(), secrets.token_hex()
+    environ = {name: value for name, value in os.environ.items() if name not in ("DATABASE_URL", "REDIS_URL")}
+    environ |= {"LOOPWATCH_INIT_PASSWORD": password, "LOOPWATCH_INIT_AGENT_KEY": key}
+    argv = [sys.executable, "-m", "loopwatch", "up", "--port", str(port), "--data-dir", str(folder / "data"), *options]
+    log = folder / "output.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(argv, env=environ, stdout=output, stderr=output, stdin=subprocess.DEVNULL)
+    try:
+        deadline = time.monotonic() + START_SECONDS
+        while "Loopwatch is running" not in log.read_text():
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise BenchmarkError(f"Loopwatch did not start: {log.read_text()[-300:]!r}")
+            time.sleep(0.2)
+        yield Stack(f"http://127.0.0.1:{port}", password, key, DataFolder(folder / "data").running_environment())
+    finally:
+        process.terminate()
+        process.wait()
+        shutil.rmtree(folder)
