@@ -1,5 +1,7 @@
 from monitor.models.analysis import Analysis, Backlog
 from monitor.models.audit import AuditEntry
+from monitor.models.block import Block
+from monitor.models.bulk_halt import BulkHalt
 from monitor.models.client import Client
 from monitor.models.command import Command
 from monitor.models.event import StoredEvent
@@ -14,6 +16,8 @@ __all__ = [
     "Analysis",
     "AuditEntry",
     "Backlog",
+    "Block",
+    "BulkHalt",
     "Client",
     "Command",
     "Finding",

@@ -1,6 +1,18 @@
+from datetime import timedelta
+from typing import NamedTuple
+
 from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
+from django.utils import timezone
+
+CONFIRMATION_DUE = timedelta(seconds=30)
+
+
+class Spend(NamedTuple):
+    steps: int
+    tokens: int
+    usd: float | None  # None while the trace has no priced call.
 
 
 class Command(models.Model):
@@ -21,9 +33,17 @@ class Command(models.Model):
     requested_at = models.DateTimeField(db_default=Now())
     delivered_at = models.DateTimeField(null=True)
     stopped_at = models.DateTimeField(null=True)
+    expires_at = models.DateTimeField(null=True)  # When a pause becomes a halt. Cleared once that is settled.
+    block = models.ForeignKey("Block", models.SET_NULL, null=True, related_name="halts")  # That refused the run.
+
+    # The trace's totals when a halt was requested.
+    steps_before = models.BigIntegerField(null=True)
+    tokens_before = models.BigIntegerField(null=True)
+    usd_before = models.FloatField(null=True)
 
     class Meta:
         ordering = ["id"]
+        indexes = [models.Index(fields=["expires_at"], name="command_expiry", condition=Q(expires_at__isnull=False))]
         constraints = [
             models.UniqueConstraint(
                 fields=["trace", "action"],
@@ -31,3 +51,21 @@ class Command(models.Model):
                 condition=Q(action__in=["halt", "pause"], lifted_by__isnull=True),
             )
         ]
+
+    @property
+    def spend_since(self) -> Spend | None:
+        """What the trace has reported since this halt was requested."""
+        if self.steps_before is None or self.tokens_before is None:
+            return None
+        trace = self.trace
+        usd = None if trace.cost_usd is None else trace.cost_usd - (self.usd_before or 0)
+        return Spend(trace.steps - self.steps_before, trace.tokens - self.tokens_before, usd)
+
+    @property
+    def is_unconfirmed(self) -> bool:
+        """Whether this halt should have stopped its trace by now."""
+        return not self.stopped_at and self.trace.is_open and timezone.now() - self.requested_at >= CONFIRMATION_DUE
+
+    @property
+    def time_left(self) -> timedelta | None:
+        return None if self.expires_at is None else self.expires_at - timezone.now()

@@ -5,9 +5,11 @@ import msgspec
 from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.indexes import GinIndex
 from django.db import models
-from django.db.models import Q
-from django.db.models.functions import Now
+from django.db.models import Func, OuterRef, Q, Subquery
+from django.db.models.functions import JSONObject, Now
+from django.utils.functional import cached_property
 
+from monitor.models.client import Client
 from monitor.models.command import Command
 from monitor.models.finding import Finding
 
@@ -41,11 +43,18 @@ class Wait(msgspec.Struct):
         return self.on == "tool" and other.on == "human" and other.position > self.position and same_agent
 
 
+_LAST_CLIENT = Func(
+    OuterRef("client_ids"), template="%(expressions)s[cardinality(%(expressions)s)]", output_field=models.TextField()
+)
+_PROCESS = JSONObject(host="host", pid="pid")
+
+
 class TraceQuerySet(models.QuerySet["Trace"]):
     def detailed(self) -> "TraceQuerySet":
         """With all that a row or an API answer shows, in a fixed number of queries."""
         return (
             self.select_related("analysis", "heartbeat")
+            .annotate(process=Subquery(Client.objects.filter(pk=_LAST_CLIENT).values_list(_PROCESS)))
             .defer("span_memory", "names", "analysis__state", "analysis__graph")
             .prefetch_related("findings", "commands")
         )
@@ -123,6 +132,11 @@ class Trace(models.Model):
         """Whether a command can reach it. OTLP has no way back to the sender, so the SDK must have sent or polled."""
         return not self.otlp_only or hasattr(self, "heartbeat")
 
+    @cached_property
+    def process(self) -> dict[str, object] | None:
+        """The `host` and `pid` of its latest sender. `detailed` fills it in, with no query of its own."""
+        return Client.objects.filter(pk__in=self.client_ids[-1:]).values_list(_PROCESS, flat=True).first()
+
     @property
     def is_demo(self) -> bool:
         return self.environment == DEMO_ENVIRONMENT
@@ -138,6 +152,10 @@ class Trace(models.Model):
     @property
     def pause(self) -> Command | None:
         return None if self.halt else self._in_force(Command.Action.PAUSE)
+
+    @property
+    def steers(self) -> list[Command]:
+        return [command for command in self.commands.all() if command.action == Command.Action.STEER]
 
     @property
     def open_waits(self) -> list[Wait]:
