@@ -6,6 +6,7 @@ from monitor.models.client import Client
 from monitor.models.command import Command
 from monitor.models.event import StoredEvent
 from monitor.models.finding import Finding
+from monitor.models.incident import Incident, IncidentChange, Silence
 from monitor.models.key import Key
 from monitor.models.liveness import Heartbeat, Listening
 from monitor.models.pulse import Pulse
@@ -22,9 +23,12 @@ __all__ = [
     "Command",
     "Finding",
     "Heartbeat",
+    "Incident",
+    "IncidentChange",
     "Key",
     "Listening",
     "Pulse",
+    "Silence",
     "StoredEvent",
     "Trace",
     "Workflow",

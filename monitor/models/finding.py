@@ -18,12 +18,19 @@ class Finding(models.Model):
     cause = models.TextField()
     fix = models.TextField()
     cycle = models.JSONField()
+    hung_tool = models.TextField(db_default="")  # A hang has no cycle to name its tool.
     repeats = models.BigIntegerField()
     error_class = models.TextField()
     wasted_tokens = models.BigIntegerField()
     wasted_usd = models.FloatField(null=True)
     dismissed_at = models.DateTimeField(null=True)  # When it was marked as not a loop.
+    dismissed_by = models.TextField(db_default="")
+    dismissed_why = models.TextField(db_default="")
+    silence = models.ForeignKey("Silence", models.SET_NULL, null=True, related_name="findings")  # Set with the mark.
+    by_silence = models.BooleanField(db_default=False)  # Marked by that silence, and not by hand.
     found_at = models.DateTimeField(db_default=Now())
+    seen_at = models.DateTimeField(db_default=Now())  # When it last went on.
+    incident = models.ForeignKey("Incident", models.SET_NULL, null=True, related_name="findings")
 
     class Meta:
         ordering = ["index", "id"]

@@ -1,0 +1,116 @@
+from datetime import datetime
+
+from django.db import models
+from django.db.models import Q
+from django.urls import reverse
+from django.utils import timezone
+
+
+class IncidentQuerySet(models.QuerySet["Incident"]):
+    def in_state(self, state: str) -> "IncidentQuerySet":
+        if state == "resolved":
+            return self.filter(resolved_at__isnull=False)
+        unresolved, snoozed = self.filter(resolved_at=None), Q(snoozed_until__gt=timezone.now())
+        return unresolved.filter(snoozed) if state == "snoozed" else unresolved.exclude(snoozed)
+
+
+class Incident(models.Model):
+    """The findings of one pattern in one workflow and environment. The same row reopens when the pattern returns."""
+
+    STATES = ("open", "snoozed", "resolved")
+
+    class Severity(models.TextChoices):  # The worst sorts first.
+        CRITICAL = "critical"
+        WARNING = "warning"
+
+    key = models.TextField(unique=True)  # A digest of the next six fields.
+    workflow = models.TextField()
+    environment = models.TextField()
+    kind = models.TextField()
+    agents = models.JSONField(default=list)
+    tools = models.JSONField(default=list)
+    error_class = models.TextField()
+
+    title = models.TextField()
+    severity = models.TextField(choices=Severity)
+    began_with = models.JSONField(null=True)  # See `monitor.incidents.origin`.
+    first_seen_at = models.DateTimeField()
+    last_seen_at = models.DateTimeField()
+    opened_at = models.DateTimeField()  # The latest time.
+    taken_by = models.TextField()
+    snoozed_until = models.DateTimeField(null=True)
+    resolved_at = models.DateTimeField(null=True)
+    resolved_by = models.TextField()
+
+    objects = IncidentQuerySet.as_manager()
+
+    class Meta:
+        indexes = [models.Index(fields=["resolved_at"], name="incident_resolved")]
+
+    def __str__(self) -> str:
+        return f"{self.title} in {self.workflow or 'no workflow'}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("incident", args=[self.pk])
+
+    @property
+    def state(self) -> str:
+        if self.resolved_at:
+            return "resolved"
+        return "snoozed" if self.snoozed_until and self.snoozed_until > timezone.now() else "open"
+
+    @property
+    def has_returned(self) -> bool:
+        return self.opened_at > self.first_seen_at
+
+
+class IncidentChange(models.Model):
+    """One line of an incident's history."""
+
+    class Action(models.TextChoices):
+        OPENED = "opened"
+        REOPENED = "reopened"
+        ESCALATED = "escalated"
+        TAKEN = "taken"
+        RELEASED = "released"
+        SNOOZED = "snoozed"
+        WOKEN = "woken"
+        RESOLVED = "resolved"
+
+    incident = models.ForeignKey(Incident, models.CASCADE, related_name="changes")
+    at = models.DateTimeField()
+    action = models.TextField(choices=Action)
+    actor = models.TextField()  # Empty for what happened by itself.
+    note = models.TextField()
+    until = models.DateTimeField(null=True)  # Of a snooze.
+
+    class Meta:
+        ordering = ["id"]
+
+
+class Silence(models.Model):
+    """While it lasts, the findings of one pattern in one workflow and environment are marked as not a loop."""
+
+    key = models.TextField()  # As `Incident.key`. The incident itself may come and go.
+    workflow = models.TextField()
+    environment = models.TextField()
+    title = models.TextField()
+    actor = models.TextField()
+    why = models.TextField()
+    since = models.DateTimeField()
+    until = models.DateTimeField()
+    ended_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["key"], name="silence_once", condition=Q(ended_at=None))]
+
+    def __str__(self) -> str:
+        return f"{self.title} in {self.workflow or 'no workflow'}"
+
+    @property
+    def end(self) -> datetime:
+        return self.ended_at or self.until
+
+    @property
+    def in_force(self) -> bool:
+        return self.ended_at is None and self.until > timezone.now()
