@@ -1,8 +1,11 @@
 """A live page and its refreshed part come from one view and one template."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from django.db import connection, transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
@@ -27,6 +30,16 @@ class Sight(NamedTuple):
     @property
     def is_blind(self) -> bool:
         return self.is_far_behind or not self.is_analysing
+
+
+@contextmanager
+def one_moment() -> Iterator[None]:
+    """Read from one snapshot, so that a page's counts, sections and rows agree with each other."""
+    is_outermost = not connection.in_atomic_block
+    with transaction.atomic(), connection.cursor() as db:
+        if is_outermost:
+            db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit = off")
+        yield
 
 
 def render_live(request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:

@@ -12,7 +12,7 @@ from django.views.decorators.http import require_safe
 from monitor.models import Trace
 from monitor.overview import overview
 from monitor.search import STILL_LOOPING, Rank, TraceFilter
-from monitor.web.live import render_live
+from monitor.web.live import one_moment, render_live
 from monitor.web.views.connect import connect_form
 
 RECENT = timedelta(minutes=15)
@@ -31,6 +31,7 @@ class Section(NamedTuple):
 
 
 @require_safe
+@one_moment()
 def board(request: HttpRequest) -> HttpResponse:
     form, now = TraceFilter(request.GET), timezone.now()
     matching = form.apply(Trace.objects.all())
