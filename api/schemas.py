@@ -27,15 +27,35 @@ class Finding(Schema):
     wasted_usd: float | None
 
 
+class Spend(Schema):
+    steps: int
+    tokens: int
+    usd: float | None
+
+
 class Halt(Schema):
     reason: str
     requested_at: datetime
     delivered_at: datetime | None
     stopped_at: datetime | None
+    spend_since: Spend | None = Field(description="What the trace has reported since the halt was requested.")
 
     @staticmethod
     def resolve_reason(command: models.Command) -> str:
         return command.text
+
+
+class Pause(Schema):
+    reason: str = Field(validation_alias="text")
+    requested_at: datetime
+    delivered_at: datetime | None
+    expires_at: datetime | None = Field(description="When it becomes a halt.")
+
+
+class Steer(Schema):
+    text: str
+    requested_at: datetime
+    delivered_at: datetime | None
 
 
 class Trace(Schema):
@@ -49,6 +69,8 @@ class Trace(Schema):
     activity: str | None = Field(description="`active`, `waiting`, `paused`, `hung` or `lost`; null once ended.")
     activity_since: datetime | None = Field(description="When that wait, pause, call or silence began.")
     halt: Halt | None
+    pause: Pause | None
+    steers: list[Steer]
     haltable: bool = Field(description="False while it has been seen only through OTLP. Commands then get 409.")
     events: int
     analysed: int
@@ -83,6 +105,10 @@ class TracePage(Schema):
 
 class Reason(Schema):
     reason: str | None = Field(None, max_length=limits.COMMAND_CHARS)
+
+
+class PauseOrder(Reason):
+    seconds: int | None = Field(None, ge=1, le=limits.PAUSE_SECONDS, description="Until it is halted. Default: 900.")
 
 
 class Guidance(Schema):

@@ -1,6 +1,8 @@
 """The operator routes that list, read and command traces."""
 
 from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
 from typing import Annotated
 
 from django.http import HttpRequest
@@ -17,6 +19,7 @@ router = Router(tags=["Traces"])
 
 _ANSWERS = {200: schemas.Trace, frozenset({400, 401, 403, 404, 409, 503}): schemas.Error}
 _NO_REASON = schemas.Reason(reason=None)
+_USUAL_PAUSE = schemas.PauseOrder(reason=None, seconds=None)
 
 
 class Filters(Schema):
@@ -46,9 +49,10 @@ def halt(request: HttpRequest, trace_id: str, body: schemas.Reason = _NO_REASON)
 
 
 @router.post("/traces/{text:trace_id}/pause", response=_ANSWERS)
-def pause(request: HttpRequest, trace_id: str, body: schemas.Reason = _NO_REASON) -> Trace:
-    """Hold the trace at its next checkpoint."""
-    return _command(control.pause, request, trace_id, body.reason)
+def pause(request: HttpRequest, trace_id: str, body: schemas.PauseOrder = _USUAL_PAUSE) -> Trace:
+    """Hold the trace at its next checkpoint. Unless it is resumed in time, it is halted."""
+    limit = timedelta(seconds=body.seconds) if body.seconds else control.DEFAULT_PAUSE
+    return _command(partial(control.pause, limit=limit), request, trace_id, body.reason)
 
 
 @router.post("/traces/{text:trace_id}/resume", response=_ANSWERS)
@@ -89,7 +93,7 @@ def _find(trace_id: str) -> Trace:
     raise Refused(404, "There is no trace with this id.")
 
 
-def _command(act: Callable[[Trace, str, str], None], request: HttpRequest, trace_id: str, text: str | None) -> Trace:
+def _command(act: Callable[[Trace, str, str], bool], request: HttpRequest, trace_id: str, text: str | None) -> Trace:
     trace = _find(trace_id)
     if not trace.haltable:
         raise Refused(409, "This trace has been seen only through OTLP, which cannot carry a command to the agent.")

@@ -1,4 +1,4 @@
-"""Delivers commands to long polls. A waiting poll holds no thread and no database connection."""
+"""Delivers commands and blocks to long polls. A waiting poll holds no thread and no database connection."""
 
 import asyncio
 import logging
@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 import psycopg
+from channels.db import database_sync_to_async
+from django.db import Error as DatabaseError
 from psycopg.rows import DictRow
 
 from monitor import control, db, listening, notices
@@ -33,6 +35,10 @@ _COMMANDS = """
     AND c.lifted_by_id IS NULL AND (c.action <> 'steer' OR c.delivered_at IS NULL)
     AND (c.action = 'halt' OR NOT EXISTS (SELECT FROM monitor_command WHERE trace_id = t.id AND action = 'halt'))
 """
+_BLOCKS = """
+    SELECT id, workflow, nullif(version, '') AS version, environment, reason, until
+    FROM monitor_block WHERE lifted_at IS NULL AND until > now() ORDER BY id
+"""
 _CONFIRM_DELIVERED = """
     UPDATE monitor_command SET delivered_at = clock_timestamp()
     WHERE id IN (
@@ -48,12 +54,25 @@ class Poll:
     traces: Collection[str]
     seen: frozenset[int]
     client: ClientInfo | None
+    known_blocks: frozenset[int] | None = None  # If it names none, those in force when it came.
     due: list[DictRow] = field(default_factory=list)
+    blocks: list[DictRow] = field(default_factory=list)
+    blocks_read_at: float = 0.0
     answered: asyncio.Event = field(default_factory=asyncio.Event)
     heard_at: float = field(default_factory=time.monotonic)
 
     def is_due(self, command: DictRow) -> bool:
         return command["id"] not in self.seen and (command["action"] != "resume" or command["lifts"] in self.seen)
+
+    def learn(self, blocks: list[DictRow], read_at: float) -> None:
+        if read_at < self.blocks_read_at:  # Its own first look and the dispatcher's may finish in either order.
+            return
+        self.blocks, self.blocks_read_at = blocks, read_at
+        in_force = frozenset(block["id"] for block in blocks)
+        if self.known_blocks is None:
+            self.known_blocks = in_force
+        elif self.known_blocks != in_force:
+            self.answered.set()
 
 
 class Dispatcher:
@@ -85,6 +104,7 @@ class Dispatcher:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._watch_commands())
             tasks.create_task(self._keep_hearing())
+            tasks.create_task(_expire_pauses())
 
     async def _keep_hearing(self) -> None:
         """Note that agents can be heard, and that those whose polls are held are alive."""
@@ -115,6 +135,14 @@ class Dispatcher:
                 await asyncio.sleep(RECHECK_SECONDS)
 
 
+async def _expire_pauses() -> None:
+    """Here and not in a worker, because a halt must need only the web process and Postgres."""
+    while True:
+        await asyncio.sleep(RECHECK_SECONDS)
+        with suppress(DatabaseError):  # `_watch_commands` reports an outage, and the next round catches up.
+            await database_sync_to_async(control.expire_pauses, thread_sensitive=False)()
+
+
 async def _acknowledge(connection: db.Connection, poll: Poll) -> None:
     await listening.hear(connection, [(poll.client, poll.traces)])
     if poll.seen and (rows := await (await connection.execute(_CONFIRM_DELIVERED, [list(poll.seen)])).fetchall()):
@@ -122,6 +150,11 @@ async def _acknowledge(connection: db.Connection, poll: Poll) -> None:
 
 
 async def _answer(connection: db.Connection, polls: list[Poll]) -> None:
+    if polls:
+        read_at = time.monotonic()
+        blocks = await (await connection.execute(_BLOCKS)).fetchall()
+        for poll in polls:
+            poll.learn(blocks, read_at)
     by_trace, by_client = defaultdict(list), defaultdict(list)
     for poll in polls:
         for trace_id in poll.traces:

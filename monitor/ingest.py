@@ -9,7 +9,7 @@ from uuid import UUID
 
 import msgspec
 
-from monitor import control, notices
+from monitor import blocks, control, notices
 from monitor.clients import ClientInfo
 from monitor.db import Connection
 from monitor.events import Event
@@ -74,13 +74,13 @@ class _Locked:
     def __init__(self) -> None:
         self.totals: dict[str, Totals] = {}
         self.stored: set[tuple[int, UUID]] = set()
-        self.parents: dict[str, str] = {}
+        self.before: dict[str, Totals] = {}
 
     async def read(self, db: Connection, ids: Sequence[tuple[str, UUID | None]]) -> None:
         for row in await (await db.execute(_READ, [list(column) for column in zip(*ids, strict=True)])).fetchall():
             if row["trace_id"] not in self.totals:
                 self.totals[row["trace_id"]] = msgspec.convert(row, Totals)
-                self.parents[row["trace_id"]] = row["parent_trace_id"]
+                self.before[row["trace_id"]] = copy(self.totals[row["trace_id"]])
             self.stored.update((row["id"], id_hash) for id_hash in row["stored"])
 
 
@@ -157,8 +157,11 @@ async def _append(
     await _write(db, rows, moved, now)
     if recovered := [(row.trace, key, row.position) for row in rows for key in row.recovers]:
         await db.execute(_RECOVER, [list(column) for column in zip(*recovered, strict=True)])
-    if adopted := [trace.id for name, trace in totals.items() if trace.parent_trace_id != locked.parents[name]]:
+    changes = [(locked.before[name], trace) for name, trace in totals.items()]
+    if adopted := [new.id for old, new in changes if new.parent_trace_id != old.parent_trace_id]:
         await control.inherit_halts(db, adopted)
+    if described := [new.id for old, new in changes if _blockable_as(new) not in (None, _blockable_as(old))]:
+        await blocks.enforce(db, described)
     if stopped := [row.trace for row in rows if _is_stop(row.event)]:
         await control.confirm_stopped(db, stopped)
     return rows
@@ -169,6 +172,11 @@ def _announce(rows: list[_Row]) -> None:
         notices.wake_workers()
         urgent = any(row.recovers or _is_stop(row.event) for row in rows)
         notices.tell_pages(list({row.trace for row in rows}), urgent=urgent)
+
+
+def _blockable_as(trace: Totals) -> tuple[str, str, str] | None:
+    """What a block goes by, which may come after a trace's first event. No halt reaches a sender of spans."""
+    return (trace.workflow, trace.version, trace.environment) if trace.workflow and not trace.otlp_only else None
 
 
 def _is_stop(event: Event) -> bool:

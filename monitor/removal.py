@@ -4,7 +4,7 @@ from django.db import transaction
 from django.db.models.functions import Collate
 
 from monitor import notices
-from monitor.models import Analysis, Trace
+from monitor.models import Analysis, Block, BulkHalt, Trace
 from monitor.models.trace import DEMO_ENVIRONMENT
 
 _TRACES_PER_TRANSACTION = 100
@@ -15,6 +15,8 @@ def remove_demo() -> int:
     pks = list(Trace.objects.filter(environment=DEMO_ENVIRONMENT).values_list("pk", flat=True))
     for start in range(0, len(pks), _TRACES_PER_TRANSACTION):
         _remove(pks[start : start + _TRACES_PER_TRANSACTION])
+    Block.objects.filter(environment=DEMO_ENVIRONMENT).delete()
+    BulkHalt.objects.filter(traces=None).delete()
     return len(pks)
 
 

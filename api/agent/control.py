@@ -1,6 +1,8 @@
 """`POST /api/v1/control`"""
 
 import asyncio
+import math
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import msgspec
@@ -17,6 +19,7 @@ class _Body(msgspec.Struct):
     traces: list[str | int] | None = None
     wait: Annotated[float, msgspec.Meta(ge=0)] | None = None
     seen: list[Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]] | None = None
+    blocks: list[int] | None = None
     client: Any = None
 
 
@@ -31,7 +34,8 @@ async def poll_for_commands(request: Request, dispatcher: Dispatcher) -> Respons
     if len(seen) > limits.SEEN_PER_POLL:
         raise Refused(413, f"The poll is over the limit of {limits.SEEN_PER_POLL} seen commands.")
 
-    poll = Poll({clean_text(str(trace_id)) for trace_id in traces}, frozenset(seen), clean_client(body.client))
+    known = None if body.blocks is None else frozenset(body.blocks)
+    poll = Poll({clean_text(str(trace_id)) for trace_id in traces}, frozenset(seen), clean_client(body.client), known)
     answer = asyncio.ensure_future(dispatcher.poll(poll, min(body.wait or 0, limits.WAIT_SECONDS)))
     left = asyncio.ensure_future(request.disconnection())
     try:
@@ -46,4 +50,14 @@ async def poll_for_commands(request: Request, dispatcher: Dispatcher) -> Respons
     if failure:
         raise failure
     commands = [{name: row[name] for name in ("id", "trace_id", "action", "text")} for row in answer.result()]
-    return json_response({"commands": commands, "blocks": []})
+    return json_response({"commands": commands, "blocks": [_with_time_left(block) for block in poll.blocks]})
+
+
+def _with_time_left(block: dict[str, Any]) -> dict[str, Any]:
+    """An agent's clock may be wrong, so it is also told the seconds."""
+    until = block["until"].astimezone(UTC)
+    return {
+        **block,
+        "until": until.isoformat(),
+        "seconds": max(math.ceil((until - datetime.now(UTC)).total_seconds()), 0),
+    }

@@ -12,7 +12,7 @@ from monitor.models import Client, Command, Heartbeat, Listening, Trace
 _TIMES = {
     Trace: ("first_event_at", "last_event_at", "ended_at", "lost_since"),
     Client: ("polled_at",),
-    Command: ("requested_at", "delivered_at"),
+    Command: ("requested_at", "delivered_at", "expires_at"),
     Heartbeat: ("at",),
     Listening: ("since", "until"),
 }
