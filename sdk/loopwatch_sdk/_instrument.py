@@ -25,6 +25,7 @@ ADAPTERS = {
     "langchain_core.tools.base": "langchain",
     "langgraph.prebuilt.tool_node": "langgraph",
     "langgraph.pregel": "langgraph",
+    "crewai": "crewai_crews",
     "haystack": "haystack",
     "pydantic_ai": "pydantic_ai",
 }

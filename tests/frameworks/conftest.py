@@ -3,28 +3,26 @@ import os
 import subprocess
 import uuid
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
 from tests.support.model_server import ModelServer
 from tests.support.waiting import until
 
-HERE = Path(__file__).parent
-ENVIRONMENTS = HERE.parents[1] / ".venv" / "frameworks"
+pytest.register_assert_rewrite("tests.frameworks.conformance", "tests.frameworks.host")
+
+from tests.frameworks.host import HERE, NO_TELEMETRY, python_of  # noqa: E402
 
 
 class Program:
     """A script of `programs/`, run in a framework's own environment. Its last line of output is JSON."""
 
     def __init__(self, stack, model, log, environment, script, args):
-        python = ENVIRONMENTS / environment / "bin" / "python"
-        assert python.exists(), f"{python} is missing. Run ./scripts/test, which builds it."
         self.stack, self.model, self._log = stack, model, log
         self.workflow = f"chat-{uuid.uuid4().hex[:8]}"
-        environ = {**os.environ, **stack.env, **model.env, "LOOPWATCH_WORKFLOW": self.workflow}
+        environ = {**os.environ, **stack.env, **model.env, **NO_TELEMETRY, "LOOPWATCH_WORKFLOW": self.workflow}
         with log.open("w") as output:
-            argv = [python, HERE / "programs" / script, *args]
+            argv = [python_of(environment), HERE / "programs" / script, *args]
             self.process = subprocess.Popen(argv, env=environ, stdout=output, stderr=output, cwd=log.parent)
 
     @property
@@ -58,6 +56,3 @@ def launch(stack, tmp_path):
             return program
 
         yield launch
-
-
-pytest.register_assert_rewrite("tests.frameworks.conformance", "tests.frameworks.host")

@@ -1,5 +1,9 @@
+from unittest import mock
+
 import autogen
 from common import KEY, MODEL, PROMPT, QUESTION, search
+
+import loopwatch_sdk as loopwatch
 
 
 def _pair(url, cap, stream=False):
@@ -36,3 +40,46 @@ def run_in_its_own_thread(url, cap):
     response = user.run(support, message=QUESTION)
     response.process()
     return response.summary
+
+
+def _speaker(url, name):
+    config = {"config_list": [{"model": MODEL, "base_url": url, "api_key": KEY}]}
+    return autogen.ConversableAgent(name, llm_config=config, human_input_mode="NEVER", silent=True)
+
+
+def _group(url, cap):
+    members = [_speaker(url, name) for name in ("planner", "coder", "tester")]
+    chat = autogen.GroupChat(members, messages=[], max_round=cap)
+    return members[0], autogen.GroupChatManager(chat, llm_config=members[0].llm_config, silent=True)
+
+
+def group(url, cap):
+    planner, manager = _group(url, cap)
+    return planner.initiate_chat(manager, message=QUESTION).summary
+
+
+async def group_async(url, cap):
+    planner, manager = _group(url, cap)
+    return (await planner.a_initiate_chat(manager, message=QUESTION)).summary
+
+
+def nested(url, cap):
+    user, support = _pair(url, cap)
+    support.register_nested_chats([{"recipient": _speaker(url, "clerk"), "max_turns": cap}], trigger=user)
+    return user.initiate_chat(support, message=QUESTION).summary
+
+
+def with_a_person(url):
+    user = autogen.ConversableAgent("user", human_input_mode="ALWAYS", silent=True)
+    with mock.patch("builtins.input", side_effect=["Shorter.", "exit"]):
+        user.initiate_chat(_speaker(url, "support"), message=QUESTION)
+
+
+def with_a_watched_async_tool(url):
+    @loopwatch.tool
+    async def weigh(order: int) -> str:
+        return "2 kg"
+
+    user, support = _pair(url, 5)
+    autogen.register_function(weigh, caller=support, executor=user, description="Weigh an order.")
+    return user.initiate_chat(support, message=QUESTION).summary
