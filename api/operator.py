@@ -17,7 +17,7 @@ from ninja.errors import HttpError, ValidationError
 from ninja.parser import Parser
 from ninja.security import HttpBearer
 
-from api import interventions, traces
+from api import audit, interventions, traces
 from api.errors import Refused, bearer_digest, database_down, require_kind
 from monitor.events import clean_text
 from monitor.models import Key
@@ -53,6 +53,7 @@ api = NinjaAPI(
     docs_decorator=login_required,
 )
 api.add_router("", traces.router)
+api.add_router("", audit.router)
 api.add_router("", interventions.router)
 
 

@@ -19,3 +19,9 @@ COMMAND_CHARS = 4_000
 TRACES_PER_BULK_HALT = 5_000
 PAUSE_SECONDS = 24 * 3600
 BLOCK_SECONDS = 30 * 24 * 3600
+
+# Wrong passwords within the window.
+LOGIN_WINDOW_SECONDS = 300
+LOGINS_PER_SOURCE = 5  # For one name, from one address or one known browser.
+LOGINS_PER_NAME = 20
+LOGINS_PER_ADDRESS = 50

@@ -2,21 +2,24 @@
 
 from django.db import transaction
 from django.db.models.functions import Collate
+from django.template.defaultfilters import pluralize
 
-from monitor import notices
+from monitor import audit, notices
 from monitor.models import Analysis, Block, BulkHalt, Trace
 from monitor.models.trace import DEMO_ENVIRONMENT
 
 _TRACES_PER_TRANSACTION = 100
 
 
-def remove_demo() -> int:
+def remove_demo(actor: str = audit.SYSTEM) -> int:
     """Remove every trace of the demo's environment, and return their number."""
     pks = list(Trace.objects.filter(environment=DEMO_ENVIRONMENT).values_list("pk", flat=True))
     for start in range(0, len(pks), _TRACES_PER_TRANSACTION):
         _remove(pks[start : start + _TRACES_PER_TRANSACTION])
     Block.objects.filter(environment=DEMO_ENVIRONMENT).delete()
     BulkHalt.objects.filter(traces=None).delete()
+    if pks:
+        audit.record(actor, "removed", f"{len(pks):,} demo trace{pluralize(len(pks))}")
     return len(pks)
 
 

@@ -9,6 +9,7 @@ from monitor.models.finding import Finding
 from monitor.models.incident import Incident, IncidentChange, Silence
 from monitor.models.key import Key
 from monitor.models.liveness import Heartbeat, Listening
+from monitor.models.login import LoginAttempt
 from monitor.models.pulse import Pulse
 from monitor.models.trace import Trace
 from monitor.models.workflow import Workflow
@@ -27,6 +28,7 @@ __all__ = [
     "IncidentChange",
     "Key",
     "Listening",
+    "LoginAttempt",
     "Pulse",
     "Silence",
     "StoredEvent",

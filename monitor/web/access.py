@@ -1,8 +1,9 @@
 """Who may use which view. Unless a view says otherwise, anyone may look and only an operator may post."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
+from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest
 from django.utils.deprecation import MiddlewareMixin
@@ -30,6 +31,11 @@ class RoleRequired(MiddlewareMixin):
         needed = getattr(view, "needed_role", default)
         if needed > Role.VIEWER and role_of(request.user) < needed:
             raise PermissionDenied(f"This needs the role of {needed.name.lower()}.")
+
+
+def person_of(request: HttpRequest) -> User:
+    """For views behind the login."""
+    return cast(User, request.user)
 
 
 def role_flags(request: HttpRequest) -> dict[str, bool]:

@@ -1,9 +1,19 @@
-from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import path
 
-from monitor.roles import Role
-from monitor.web.access import needs
-from monitor.web.views import board, commands, connect, demo, health, history, keys, trace, workflows
+from monitor.web.views import (
+    audit,
+    board,
+    commands,
+    connect,
+    demo,
+    health,
+    history,
+    keys,
+    login,
+    people,
+    trace,
+    workflows,
+)
 
 urlpatterns = [
     path("", board.board, name="board"),
@@ -17,8 +27,13 @@ urlpatterns = [
     path("health/", health.health_page, name="health"),
     path("connect/", connect.connect, name="connect"),
     path("connect/snippet/", connect.snippet, name="connect-snippet"),
-    path("keys/", keys.keys, name="keys"),
+    path("keys/", keys.keys_page, name="keys"),
     path("keys/<int:pk>/revoke/", keys.revoke, name="revoke-key"),
-    path("login/", LoginView.as_view(redirect_authenticated_user=True), name="login"),
-    path("logout/", needs(Role.VIEWER)(LogoutView.as_view()), name="logout"),
+    path("login/", login.Login.as_view(), name="login"),
+    path("logout/", login.logout, name="logout"),
+    path("password/", login.password, name="password"),
+    path("people/", people.everyone, name="people"),
+    path("people/add/", people.add, name="add-person"),
+    path("people/<int:pk>/", people.person, name="person"),
+    path("audit/", audit.audit_log, name="audit"),
 ]

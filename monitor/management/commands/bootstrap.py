@@ -7,6 +7,7 @@ from django.contrib.auth.models import User
 from django.core.management.base import BaseCommand, CommandError
 from django.db import transaction
 
+from monitor import audit
 from monitor.models import Key
 
 
@@ -45,11 +46,11 @@ def _ensure_key(kind: str) -> str | None:
     variable = f"LOOPWATCH_INIT_{kind.upper()}_KEY"
     if secret := os.environ.get(variable, "").strip():
         key, _ = Key.objects.get_or_create(
-            digest=Key.hash(secret), defaults={"name": variable, "kind": kind, "created_by": "set-up"}
+            digest=Key.hash(secret), defaults={"name": variable, "kind": kind, "created_by": audit.SET_UP}
         )
         if key.kind != kind:
             raise CommandError(f"{variable} is already in use as an {key.kind} key. The two must differ.")
         return None
     if Key.objects.filter(kind=kind).exists():
         return None
-    return Key.issue(f"First {kind} key", kind, "set-up")
+    return Key.issue(f"First {kind} key", kind, audit.SET_UP)

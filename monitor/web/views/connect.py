@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from django import forms
 from django.conf import settings
+from django.contrib.auth.models import User
 from django.db.models import Max
 from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest
 from django.shortcuts import redirect, render
@@ -13,8 +14,11 @@ from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST, require_safe
 
+from monitor import keys
 from monitor.models import Key, Trace
 from monitor.models.trace import DEMO_ENVIRONMENT
+from monitor.roles import Role
+from monitor.web.access import needs
 from monitor.web.live import render_live
 
 FRAMEWORKS = {
@@ -31,6 +35,7 @@ FRAMEWORKS = {
     "otlp": "OpenTelemetry",
 }
 ARRIVALS = 10
+ADMINS_NAMED = 5
 
 
 class FrameworkForm(forms.Form):
@@ -42,10 +47,12 @@ class Arrivals(forms.Form):
 
 
 def connect_form(request: HttpRequest) -> dict[str, Any]:
-    """The context of `connect/steps.html`, which an empty board shows too."""
-    return {"connect_form": FrameworkForm(), "address": _address(request)}
+    """The context of `connect/steps.html`, which an empty board shows too, and of `connect/ask.html`."""
+    admins = User.objects.filter(is_superuser=True, is_active=True).order_by("username")[:ADMINS_NAMED]
+    return {"connect_form": FrameworkForm(), "address": _address(request), "admins": admins}
 
 
+@needs(Role.ADMIN)
 @require_safe
 def connect(request: HttpRequest) -> HttpResponse:
     arrivals = Arrivals(request.GET)
@@ -56,6 +63,7 @@ def connect(request: HttpRequest) -> HttpResponse:
     return render_live(request, "connect.html", context)
 
 
+@needs(Role.ADMIN)
 @never_cache
 @require_POST
 def snippet(request: HttpRequest) -> HttpResponse:
@@ -63,7 +71,7 @@ def snippet(request: HttpRequest) -> HttpResponse:
     if not form.is_valid():
         return HttpResponseBadRequest()
     name = f"Agents on {FRAMEWORKS[form.cleaned_data['framework']]}"
-    secret = Key.issue(name, Key.Kind.AGENT, request.user.get_username())
+    secret = keys.create(name, Key.Kind.AGENT, request.user.get_username())
     return render(request, "connect/snippets.html", {"secret": secret, "address": _address(request)})
 
 

@@ -5,10 +5,13 @@ from django.template.defaultfilters import pluralize
 from django.views.decorators.http import require_POST
 
 from monitor import removal
+from monitor.roles import Role
+from monitor.web.access import needs
 
 
+@needs(Role.ADMIN)
 @require_POST
 def remove_demo(request: HttpRequest) -> HttpResponse:
-    removed = removal.remove_demo()
+    removed = removal.remove_demo(request.user.get_username())
     messages.info(request, f"Removed {removed:,} demo trace{pluralize(removed)}. Start without --demo to get no more.")
     return redirect("history")

@@ -3,13 +3,15 @@
 from django import forms
 from django.contrib import messages
 from django.db.models import F
-from django.db.models.functions import Now
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods, require_POST
 
+from monitor import keys
 from monitor.models import Key
+from monitor.roles import Role
+from monitor.web.access import needs
 
 
 class KeyForm(forms.Form):
@@ -19,22 +21,24 @@ class KeyForm(forms.Form):
     )
 
 
+@needs(Role.ADMIN)
 @never_cache
 @require_http_methods(["GET", "POST"])
-def keys(request: HttpRequest) -> HttpResponse:
+def keys_page(request: HttpRequest) -> HttpResponse:
     form = KeyForm(request.POST or None)
     secret = None
     if form.is_valid():
         # Shown in this answer, with no redirect: carrying it to another page would mean storing it.
-        secret = Key.issue(**form.cleaned_data, created_by=request.user.get_username())
+        secret = keys.create(**form.cleaned_data, actor=request.user.get_username())
         form = KeyForm()
     all_keys = Key.objects.order_by(F("revoked_at").desc(nulls_first=True), "-pk")
     return render(request, "keys.html", {"form": form, "secret": secret, "keys": all_keys})
 
 
+@needs(Role.ADMIN)
 @require_POST
 def revoke(request: HttpRequest, pk: int) -> HttpResponse:
     key = get_object_or_404(Key, pk=pk)
-    Key.objects.filter(pk=pk, revoked_at=None).update(revoked_at=Now())
+    keys.revoke(key, request.user.get_username())
     messages.info(request, f"The key “{key.name}” is revoked.")
     return redirect("keys")

@@ -16,6 +16,7 @@ from monitor import durations, listening
 from monitor.events import clean_text
 from monitor.models import Trace, Workflow
 from monitor.models.workflow import Patience
+from monitor.workflows import configure
 
 PAGE_SIZE = 100
 POLLING_TOOLS_CHARS = 10_000
@@ -104,7 +105,7 @@ def workflow_settings(request: HttpRequest) -> HttpResponse:
     initial = {"sensitivity": workflow.sensitivity, "polling_tools": "\n".join(workflow.polling_tools)}
     form = SettingsForm(request.POST or None, initial={**initial, **workflow.own_limits})
     if form.is_valid():
-        Workflow.objects.update_or_create(name=name, defaults=form.cleaned_data)
+        configure(name, form.cleaned_data, request.user.get_username())
         messages.info(request, f"Saved the settings of {f'“{name}”' if name else 'traces with no workflow'}.")
         return redirect("workflows")
     context = {"name": name, "form": form, "limits": [form[field] for field in Patience._fields]}

@@ -1,0 +1,31 @@
+"""The audit log, newest first."""
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_safe
+
+from monitor import audit
+from monitor.models import AuditEntry
+from monitor.roles import Role
+from monitor.web.access import needs
+
+PAGE_SIZE = 50
+
+
+class AuditFilter(forms.Form):
+    q = forms.CharField(required=False, max_length=500, label="Search")
+    actor = forms.CharField(required=False, label="Who")
+    since = forms.DateField(required=False, label="From", widget=forms.DateInput({"type": "date"}))
+    until = forms.DateField(required=False, label="To", widget=forms.DateInput({"type": "date"}))
+    before = forms.IntegerField(required=False, min_value=0, max_value=2**62, label="Page")
+
+
+@needs(Role.OPERATOR)
+@require_safe
+def audit_log(request: HttpRequest) -> HttpResponse:
+    form = AuditFilter(request.GET)
+    entries, older = audit.search(PAGE_SIZE, **form.cleaned_data) if form.is_valid() else ([], None)
+    actors = {*AuditEntry.objects.values_list("actor", flat=True).distinct(), form.cleaned_data.get("actor", "")}
+    context = {"form": form, "entries": entries, "older": older, "actors": sorted(actors - {""}, key=str.lower)}
+    return render(request, "audit.html", context)

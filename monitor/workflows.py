@@ -1,0 +1,34 @@
+"""Changing the settings of a workflow."""
+
+from datetime import timedelta
+from typing import Any
+from urllib.parse import urlencode
+
+from django.db import transaction
+from django.urls import reverse
+
+from monitor import audit, durations
+from monitor.models import Workflow
+
+
+@transaction.atomic
+def configure(name: str, chosen: dict[str, Any], actor: str) -> None:
+    workflow, _ = Workflow.objects.select_for_update().get_or_create(name=name)
+    changes = [
+        f"{field.replace('_', ' ')} from {_written(before)} to {_written(value)}"
+        for field, value in chosen.items()
+        if (before := getattr(workflow, field)) != value
+    ]
+    if changes:
+        Workflow.objects.filter(pk=workflow.pk).update(**chosen)
+        subject = f"{name or 'traces with no workflow'}: {'; '.join(changes)}"
+        link = f"{reverse('workflow')}?{urlencode({'name': name})}"
+        audit.record(actor, "changed the settings of", subject, link=link)
+
+
+def _written(value: object) -> str:
+    if isinstance(value, timedelta):
+        return durations.write(value)
+    if isinstance(value, list):
+        return ", ".join(value) or "none"
+    return "the default" if value is None else str(value)
