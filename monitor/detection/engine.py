@@ -7,7 +7,7 @@ import msgspec
 
 from monitor.detection import text
 from monitor.detection.findings import Finding, Level
-from monitor.detection.graph import Graph, Walk, agent_name, tool_name
+from monitor.detection.graph import MAX_NODES, Graph, Walk, agent_name, tool_name
 from monitor.detection.kinds import name_loop
 from monitor.detection.meaning import Embed
 from monitor.detection.memory import Phrases
@@ -51,6 +51,7 @@ class Engine:
         self._settings = settings
         self._state = _State()
         self._phrases = Phrases()
+        self._hops: list[int] = []
 
     @classmethod
     def load(cls, state: bytes, settings: Settings = _DEFAULTS, embed: Embed | None = None) -> Self | None:
@@ -74,10 +75,15 @@ class Engine:
         """How many events have been fed, which is the position of the next."""
         return self._state.position
 
+    @property
+    def route(self) -> list[int]:
+        """The nodes that the event last fed went through, as indexes into the graph's."""
+        return [hop // MAX_NODES for hop in self._hops[:1]] + [hop % MAX_NODES for hop in self._hops]
+
     def feed(self, event: Event) -> None:
         state, position = self._state, self._state.position
         state.position += 1
-        hops = state.walk.follow(event)
+        hops = self._hops = state.walk.follow(event)
         state.framework = state.framework or event.framework
         state.pace.tick(event, position)
         now = Moment(position, state.progress_at, self._phrases, state.pace, self._settings, self._embed)

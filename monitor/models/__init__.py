@@ -10,6 +10,7 @@ from monitor.models.incident import Incident, IncidentChange, Silence
 from monitor.models.key import Key
 from monitor.models.liveness import Heartbeat, Listening
 from monitor.models.login import LoginAttempt
+from monitor.models.outline import OutlineBlock
 from monitor.models.pulse import Pulse
 from monitor.models.trace import Trace
 from monitor.models.workflow import Workflow
@@ -29,6 +30,7 @@ __all__ = [
     "Key",
     "Listening",
     "LoginAttempt",
+    "OutlineBlock",
     "Pulse",
     "Silence",
     "StoredEvent",
