@@ -12,6 +12,7 @@ from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
 
 from monitor import health
+from monitor.models import Block
 
 FAR_BEHIND = timedelta(seconds=30)
 
@@ -46,6 +47,7 @@ def render_live(request: HttpRequest, template: str, context: dict[str, Any]) ->
     layout = "layouts/live_part.html" if getattr(request, "htmx", None) else "layouts/live.html"
     oldest = health.oldest_unanalysed()
     sight = Sight(health.newest_event(), timezone.now() - oldest if oldest else timedelta(), health.worker_answers())
-    response = render(request, template, {**context, "layout": layout, "sight": sight})
+    blocks = list(Block.objects.in_force().counted().order_by("-pk"))
+    response = render(request, template, {**context, "layout": layout, "sight": sight, "blocks": blocks})
     add_never_cache_headers(response)
     return response

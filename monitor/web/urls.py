@@ -2,7 +2,9 @@ from django.urls import path
 
 from monitor.web.views import (
     audit,
+    blocks,
     board,
+    bulk,
     commands,
     connect,
     demo,
@@ -20,7 +22,16 @@ urlpatterns = [
     path("traces/", history.history, name="history"),
     # Nothing else may live under `traces/`: any text can be a trace id.
     path("traces/<text:trace_id>/", trace.trace_page),
+    path("chart/<int:pk>/", trace.chart, name="trace-chart"),
     path("halt/", commands.halt, name="halt"),
+    path("pause/", commands.pause, name="pause"),
+    path("resume/", commands.resume, name="resume"),
+    path("steer/", commands.steer, name="steer"),
+    path("halts/new/", bulk.bulk_halt, name="bulk-halt"),
+    path("halts/<int:pk>/", bulk.results, name="bulk-results"),
+    path("blocks/", blocks.blocks_page, name="blocks"),
+    path("blocks/new/", blocks.block, name="block"),
+    path("blocks/<int:pk>/lift/", blocks.lift, name="lift-block"),
     path("demo/remove/", demo.remove_demo, name="remove-demo"),
     path("workflows/", workflows.workflows, name="workflows"),
     path("workflows/settings/", workflows.workflow_settings, name="workflow"),

@@ -11,7 +11,7 @@ from django.views.decorators.http import require_safe
 
 from monitor.models import Trace
 from monitor.overview import overview
-from monitor.search import STILL_LOOPING, Rank, TraceFilter
+from monitor.search import REFUSED, STILL_LOOPING, Rank, TraceFilter
 from monitor.web.live import one_moment, render_live
 from monitor.web.views.connect import connect_form
 
@@ -37,6 +37,7 @@ def board(request: HttpRequest) -> HttpResponse:
     matching = form.apply(Trace.objects.all())
     running = overview(matching, now)
     ended = matching.filter(Q(status__in=["cap_hit", "halted"]) | STILL_LOOPING, ended_at__gt=now - RECENT)
+    ended = ended.exclude(REFUSED, status="halted")
     lists = {
         "ended": list(ended.order_by("-ended_at").values_list("pk", flat=True)),
         "trouble": running.trouble,
