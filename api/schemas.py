@@ -12,6 +12,13 @@ class Error(Schema):
     detail: str
 
 
+class Dismissal(Schema):
+    at: datetime
+    actor: str
+    reason: str
+    silenced: bool = Field(description="It was marked by a silence on its pattern, and not by hand.")
+
+
 class Finding(Schema):
     id: int
     kind: str
@@ -25,6 +32,13 @@ class Finding(Schema):
     fix: str
     wasted_tokens: int
     wasted_usd: float | None
+    incident_id: int | None
+    dismissed: Dismissal | None = Field(description="Set while it is marked as not a loop. Its level stays.")
+
+    @staticmethod
+    def resolve_dismissed(finding: models.Finding) -> dict[str, object] | None:
+        mark = {"actor": finding.dismissed_by, "reason": finding.dismissed_why, "silenced": finding.by_silence}
+        return {"at": finding.dismissed_at, **mark} if finding.dismissed_at else None
 
 
 class Spend(Schema):

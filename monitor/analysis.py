@@ -8,7 +8,9 @@ from collections.abc import Iterator
 import msgspec
 from django.db import connection, transaction
 
-from monitor import detection, embedding, notices
+from monitor import detection, embedding, notices, outline
+from monitor.events import Event
+from monitor.incidents import grouping
 from monitor.models import Analysis, Finding, StoredEvent, Workflow
 
 logger = logging.getLogger(__name__)
@@ -83,11 +85,13 @@ def _analyse_round() -> bool:
             bodies[pk].append(body)
         workflows = Workflow.by_name({analysis.workflow for analysis in claimed})
         found: list[Finding] = []
+        outlines = outline.Writer()
         for analysis in claimed:
             turn = _Turn(max(EMBEDDINGS_PER_ROUND // len(claimed), 1))
-            found += _advance(analysis, bodies[analysis.pk], _settings(workflows[analysis.workflow]), turn)
-        new_verdicts = _store(found)
+            found += _advance(analysis, bodies[analysis.pk], _settings(workflows[analysis.workflow]), turn, outlines)
+        outlines.save()
         db.execute(_ADVANCE, [pks, *([getattr(a, name) for a in claimed] for name in ("cursor", "state", "graph"))])
+        new_verdicts = grouping.store(found)  # Last, since other workers wait for its lock until the commit.
     notices.tell_pages(pks)
     notices.tell_pages(new_verdicts, urgent=True)
     return True
@@ -98,11 +102,16 @@ def _settings(workflow: Workflow) -> detection.Settings:
     return msgspec.convert(chosen, detection.Settings)
 
 
-def _advance(analysis: Analysis, bodies: list[str], settings: detection.Settings, turn: _Turn) -> Iterator[Finding]:
+def _advance(
+    analysis: Analysis, bodies: list[str], settings: detection.Settings, turn: _Turn, outlines: outline.Writer
+) -> Iterator[Finding]:
     engine = detection.Engine.load(bytes(analysis.state), settings, embed=turn.embed)
-    engine = engine or _rebuild(analysis, detection.Engine(settings, embed=turn.embed))
+    if engine is None:
+        engine = detection.Engine(settings, embed=turn.embed)
+        yield from _rebuild(analysis, engine)
     for body in bodies:
-        _feed(engine, body, analysis.pk)
+        event = _feed(engine, body, analysis.pk)
+        outlines.add(analysis.pk, engine.position - 1, event, engine.route)
         if turn.is_over:
             break
     for finding in engine.take_findings():
@@ -113,17 +122,21 @@ def _advance(analysis: Analysis, bodies: list[str], settings: detection.Settings
     analysis.graph = msgspec.json.encode(engine.graph()).decode()
 
 
-def _feed(engine: detection.Engine, body: str, trace_pk: int) -> None:
+def _feed(engine: detection.Engine, body: str, trace_pk: int) -> Event:
     """An event that crashes a detector is passed over. Raising would stall every trace of the round, for ever."""
     event = StoredEvent.decode(body)
     try:
         engine.feed(event)
     except Exception:
         logger.exception("A detector failed on event #%d of trace %d.", engine.position - 1, trace_pk)
+    return event
 
 
-def _rebuild(analysis: Analysis, engine: detection.Engine) -> detection.Engine:
-    """Bring a new engine up to the cursor. What it finds on the way is stored already, and is left as it is."""
+def _rebuild(analysis: Analysis, engine: detection.Engine) -> Iterator[Finding]:
+    """Bring a new engine up to the cursor. What it finds on the way is stored already, and is left as it is.
+
+    Yields the stored findings that it closes.
+    """
     if analysis.cursor:
         past = StoredEvent.objects.filter(trace_id=analysis.pk, position__lt=analysis.cursor).order_by("position")
         for body in past.values_list("body", flat=True).iterator():
@@ -132,17 +145,6 @@ def _rebuild(analysis: Analysis, engine: detection.Engine) -> detection.Engine:
         # An engine of another version may not hold what the old one did. Nothing would ever close such a
         # finding, and it would stay "safe to halt" for good. Those with negative keys are not the engine's.
         stale = Finding.objects.filter(trace_id=analysis.pk, key__gte=0, recovered_at=None).exclude(key__in=held)
-        stale.update(recovered_at=analysis.cursor)
-    return engine
-
-
-def _store(findings: list[Finding]) -> set[int]:
-    """Save the findings, and return the traces in which one is new, has risen or has recovered."""
-    if not findings:
-        return set()
-    still_held = Finding.objects.filter(trace_id__in={finding.trace_id for finding in findings}, recovered_at=None)
-    known = set(still_held.values_list("trace_id", "key", "level"))
-    Finding.objects.bulk_create(
-        findings, update_conflicts=True, unique_fields=["trace", "key"], update_fields=_FINDING_FIELDS
-    )
-    return {f.trace_id for f in findings if not f.holds or (f.trace_id, f.key, f.level) not in known}
+        for finding in stale:
+            finding.recovered_at = analysis.cursor
+            yield finding

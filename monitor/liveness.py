@@ -12,6 +12,7 @@ import msgspec
 from django.db import connection, transaction
 
 from monitor import notices
+from monitor.incidents import grouping
 from monitor.listening import Clock
 from monitor.models import Finding, Trace, Workflow
 from monitor.models.trace import Wait
@@ -98,7 +99,7 @@ def check() -> None:
                 for old, new in zip(before, after, strict=True)
                 for finding in _new_findings(old, new, workflows[new.workflow].patience)
             ]
-            Finding.objects.bulk_create(findings, ignore_conflicts=True)
+            grouping.store(findings)
         notices.tell_pages(pks, urgent=True)
 
 

@@ -5,7 +5,8 @@ from django.db.models.functions import Collate
 from django.template.defaultfilters import pluralize
 
 from monitor import audit, notices
-from monitor.models import Analysis, Block, BulkHalt, Trace
+from monitor.incidents import ledger, settling
+from monitor.models import Analysis, Block, BulkHalt, Incident, Silence, Trace
 from monitor.models.trace import DEMO_ENVIRONMENT
 
 _TRACES_PER_TRANSACTION = 100
@@ -20,6 +21,8 @@ def remove_demo(actor: str = audit.SYSTEM) -> int:
     BulkHalt.objects.filter(traces=None).delete()
     if pks:
         audit.record(actor, "removed", f"{len(pks):,} demo trace{pluralize(len(pks))}")
+    with ledger.locked():
+        Silence.objects.filter(environment=DEMO_ENVIRONMENT).delete()
     return len(pks)
 
 
@@ -29,5 +32,8 @@ def _remove(pks: list[int]) -> None:
     # Take ingest's locks, in its order, and then the workers': neither may add a row for a trace that is going.
     list(traces.select_for_update(no_key=True).order_by(Collate("trace_id", "C")).values_list("pk"))
     list(Analysis.objects.filter(pk__in=pks).select_for_update().values_list("pk"))
-    traces.delete()
+    with ledger.locked() as changes:
+        incidents = set(Incident.objects.filter(findings__trace__in=pks).values_list("pk", flat=True))
+        traces.delete()
+        settling.settle(incidents, changes)
     transaction.on_commit(lambda: notices.tell_pages(pks, urgent=True))

@@ -76,6 +76,7 @@ class TraceFilter(forms.Form):
     status = _choice({status: status.replace("_", " ").capitalize() for status in _STATUSES})
     state = _choice({name: label for name, (label, _) in _STATES.items()})  # Of running traces only.
     finding = _choice({"looping": "Looping", "suspect": "Suspect"})  # At any time, recovered or not.
+    incident = forms.IntegerField(required=False, min_value=1, max_value=2**62)
 
     @property
     def chosen(self) -> dict[str, Any]:
@@ -92,6 +93,8 @@ class TraceFilter(forms.Form):
             traces = traces.alias(its_rank=RANK).filter(status="running", its_rank__in=_STATES[chosen["state"]][1])
         if "finding" in chosen:
             traces = traces.filter(Exists(_findings.filter(level=chosen["finding"])))
+        if "incident" in chosen:
+            traces = traces.filter(Exists(_findings.filter(incident=chosen["incident"])))
         for word in chosen.get("q", "").split():
             traces = traces.alias(about=Cast("metadata", TextField())).filter(_mentions(word))
         return traces

@@ -3,6 +3,7 @@
 from celery import shared_task
 
 from monitor import analysis, health, liveness, notices
+from monitor.incidents import dismissal, settling
 
 _SLICE_SECONDS = 1.0  # Then the task queues itself anew, so that other tasks get a turn.
 
@@ -26,3 +27,5 @@ def sweep() -> None:
 def _keep_time() -> None:
     health.record_worker_pulse()
     liveness.check()
+    dismissal.sweep()
+    settling.sweep()

@@ -56,7 +56,7 @@ class TraceQuerySet(models.QuerySet["Trace"]):
             self.select_related("analysis", "heartbeat")
             .annotate(process=Subquery(Client.objects.filter(pk=_LAST_CLIENT).values_list(_PROCESS)))
             .defer("span_memory", "names", "analysis__state", "analysis__graph")
-            .prefetch_related("findings", "commands")
+            .prefetch_related(models.Prefetch("findings", Finding.objects.select_related("silence")), "commands")
         )
 
 
@@ -178,7 +178,8 @@ class Trace(models.Model):
     @property
     def verdict(self) -> Finding | None:
         """The finding that matters most: one that still holds, then the more certain, then the later."""
-        return max(self.findings.all(), key=lambda f: (f.holds, f.level == "looping", f.index), default=None)
+        findings = self.findings.all()
+        return max(findings, key=lambda f: (f.holds, not f.dismissed_at, f.level == "looping", f.index), default=None)
 
     def _activity(self) -> tuple[str | None, datetime | None]:
         if self.status != "running":

@@ -44,4 +44,4 @@ def _state_of_live(trace: Trace) -> State:
         return State("Suspect", "warning")
     if wait:
         return State("Waiting", "warning" if wait.overdue else "quiet", "No answer from a person", wait.since)
-    return State("Recovered" if trace.verdict else "Running", "quiet")
+    return State("Recovered" if trace.verdict and not trace.verdict.dismissed_at else "Running", "quiet")

@@ -1,15 +1,16 @@
 // Keeps rows still under the pointer, the focus and a selection, while what they say stays live.
 
+const ROW = "li:is(.row, .incident)";
 const main = document.querySelector("main");
 
-const pointedRow = () => document.querySelector("#live li.row:hover");
-const focusedRow = () => document.activeElement?.closest("#live li.row");
+const pointedRow = () => document.querySelector(`#live ${ROW}:hover`);
+const focusedRow = () => document.activeElement?.closest(`#live ${ROW}`);
 
 // The sections whose order the server must keep, as the value of the header `X-Held`.
 export function heldSections() {
   const rows = [pointedRow(), focusedRow(), ...document.querySelectorAll("#live li.row :checked, #live [data-opened]")];
   const sections = new Set(rows.map((row) => row?.closest("[data-holds]")).filter(Boolean));
-  const keys = (section) => [...section.querySelectorAll("li.row")].map((row) => row.id.replace("trace-", ""));
+  const keys = (section) => [...section.querySelectorAll(ROW)].map((row) => row.id.replace(/^\D+/, ""));
   return [...sections].map((section) => `${section.id}=${keys(section)}`).join(";");
 }
 

@@ -1,6 +1,5 @@
 """The board: what needs a person now, worst first."""
 
-import re
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -12,12 +11,12 @@ from django.views.decorators.http import require_safe
 from monitor.models import Trace
 from monitor.overview import overview
 from monitor.search import REFUSED, STILL_LOOPING, Rank, TraceFilter
-from monitor.web.live import one_moment, render_live
+from monitor.web.live import held_rows, one_moment, render_live
 from monitor.web.views.connect import connect_form
+from monitor.web.views.incidents import on_board
 
 RECENT = timedelta(minutes=15)
 ROWS = {"ended": 5, "trouble": 50, "healthy": 20}
-_MOST_HELD = 200
 
 
 class Section(NamedTuple):
@@ -52,22 +51,15 @@ def board(request: HttpRequest) -> HttpResponse:
         **{rank.name.lower(): counts[rank] for rank in (Rank.LOOPING, Rank.HUNG, Rank.SUSPECT, Rank.LOST)},
         "waiting": counts[Rank.WAITING] + counts[Rank.KEPT_WAITING],
         "kept_waiting": counts[Rank.KEPT_WAITING],
-        **_sections(lists, _held(request)),
+        **_sections(lists, held_rows(request)),
+        **on_board(request),
     }
     return render_live(request, "board.html", {**context, **connect_form(request)})
 
 
-def _held(request: HttpRequest) -> dict[str, list[int]]:
-    """The rows of each section that is under the pointer, the focus or a selection, as the page shows them."""
-    sections = re.findall(r"(\w+)=([\d,]+)", request.headers.get("X-Held", ""))
-    return {
-        name: [int(pk) for pk in re.findall(r"\d{1,18}", pks)][:_MOST_HELD] for name, pks in sections if name in ROWS
-    }
-
-
 def _sections(lists: dict[str, list[int]], held: dict[str, list[int]]) -> dict[str, Section]:
     """A held section keeps its rows where they are, whatever becomes of them. New ones join at its end."""
-    taken = {pk for pks in held.values() for pk in pks}
+    taken = {pk for name in lists for pk in held.get(name, [])}
     shown = {}
     for name, pks in lists.items():
         shown[name] = [*held.get(name, []), *(pk for pk in pks[: ROWS[name]] if pk not in taken)]

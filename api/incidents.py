@@ -1,0 +1,211 @@
+"""The operator routes for incidents, "not a loop" and silences."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Annotated, Literal
+
+from django.core.exceptions import ObjectDoesNotExist
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from ninja import Field, Query, Router, Schema
+from pydantic import AfterValidator, AwareDatetime
+
+from api import schemas
+from api.errors import Refused
+from monitor import limits, models
+from monitor.events import clean_text
+from monitor.incidents import actions, dismissal
+from monitor.incidents.figures import Figures, figures_of
+
+router = Router(tags=["Incidents"])
+
+_ERRORS = {frozenset({400, 401, 403, 404, 409, 503}): schemas.Error}
+_CHANGES_GIVEN = 200
+
+Until = Annotated[AwareDatetime, AfterValidator(actions.check_until)]
+
+
+class Origin(Schema):
+    field: str = Field(description="`version` or `prompt_hash`.")
+    before: str
+    after: str
+
+
+class Incident(Schema):
+    id: int
+    title: str
+    workflow: str | None
+    environment: str | None
+    kind: str
+    agents: list[str]
+    tools: list[str]
+    error_class: str | None
+    severity: str = Field(description="`critical` or `warning`.")
+    state: str = Field(description="`open`, `snoozed` or `resolved`.")
+    began_with: Origin | None
+    first_seen_at: datetime
+    last_seen_at: datetime
+    opened_at: datetime
+    taken_by: str | None
+    snoozed_until: datetime | None
+    resolved_at: datetime | None
+    traces: int
+    running: int = Field(description="Those of its traces that run and have not recovered.")
+    wasted_tokens: int
+    wasted_usd: float | None
+
+
+class Change(Schema):
+    at: datetime
+    action: str
+    actor: str = Field(description="Empty for what happened by itself.")
+    note: str
+    until: datetime | None
+
+
+class IncidentWithHistory(Incident):
+    history: list[Change] = Field(description=f"The latest {_CHANGES_GIVEN}, newest first.")
+
+
+class IncidentPage(Schema):
+    items: list[Incident]
+    next: str | None = Field(description="Pass it as `cursor` for the next page.")
+
+
+class Silence(Schema):
+    id: int
+    title: str
+    workflow: str
+    environment: str
+    actor: str
+    reason: str = Field(validation_alias="why")
+    since: datetime
+    until: datetime
+    ended_at: datetime | None
+
+
+class Silences(Schema):
+    items: list[Silence]
+
+
+class Filters(Schema):
+    state: Literal["open", "snoozed", "resolved"] | None = None
+    workflow: str = ""
+    environment: str = ""
+    cursor: Annotated[str, Field(pattern=r"^[0-9]{0,18}$")] = ""
+    limit: Annotated[int, Field(ge=1, le=1000)] = 100
+
+
+class Note(Schema):
+    note: str | None = Field(None, max_length=limits.COMMAND_CHARS)
+
+
+class Snooze(Note):
+    until: Until
+
+
+class Dismiss(schemas.Reason):
+    silence_until: Until | None = None
+
+
+_INCIDENT = {200: IncidentWithHistory, **_ERRORS}
+_FINDING = {200: schemas.Finding, **_ERRORS}
+_NO_NOTE = Note(note=None)
+_NO_REASON = Dismiss(reason=None)
+
+
+@router.get("/incidents", response={200: IncidentPage, **_ERRORS})
+def list_incidents(request: HttpRequest, filters: Query[Filters]) -> dict[str, object]:
+    """Newest first."""
+    wanted = filters.model_dump(include={"workflow", "environment"}, exclude_defaults=True)
+    incidents = models.Incident.objects.filter(**{name: clean_text(value) for name, value in wanted.items()})
+    if filters.state:
+        incidents = incidents.in_state(filters.state)
+    if filters.cursor:
+        incidents = incidents.filter(pk__lt=int(filters.cursor))
+    found = list(incidents.order_by("-pk")[: filters.limit + 1])
+    items = found[: filters.limit]
+    cursor = str(items[-1].pk) if len(found) > len(items) else None
+    return {"items": [_fields(figures) for figures in figures_of(items)], "next": cursor}
+
+
+@router.get("/incidents/{int:pk}", response=_INCIDENT)
+def read_incident(request: HttpRequest, pk: int) -> dict[str, object]:
+    incident = models.Incident.objects.filter(pk=pk).first()
+    if incident is None:
+        raise Refused(404, "There is nothing with this id.")
+    return {**_fields(figures_of([incident])[0]), "history": list(incident.changes.reverse()[:_CHANGES_GIVEN])}
+
+
+@router.post("/incidents/{int:pk}/take", response=_INCIDENT)
+def take(request: HttpRequest, pk: int) -> dict[str, object]:
+    _do(actions.take, request, pk)
+    return read_incident(request, pk)
+
+
+@router.post("/incidents/{int:pk}/release", response=_INCIDENT)
+def release(request: HttpRequest, pk: int) -> dict[str, object]:
+    _do(actions.release, request, pk)
+    return read_incident(request, pk)
+
+
+@router.post("/incidents/{int:pk}/snooze", response=_INCIDENT)
+def snooze(request: HttpRequest, pk: int, body: Snooze) -> dict[str, object]:
+    """Keep it off the board until a time. Its traces stay there."""
+    _do(actions.snooze, request, pk, body.until, body.note or "")
+    return read_incident(request, pk)
+
+
+@router.post("/incidents/{int:pk}/wake", response=_INCIDENT)
+def wake(request: HttpRequest, pk: int) -> dict[str, object]:
+    """End a snooze."""
+    _do(actions.wake, request, pk)
+    return read_incident(request, pk)
+
+
+@router.post("/incidents/{int:pk}/resolve", response=_INCIDENT)
+def resolve(request: HttpRequest, pk: int, body: Note = _NO_NOTE) -> dict[str, object]:
+    """It reopens with the next finding of its pattern."""
+    _do(actions.resolve, request, pk, body.note or "")
+    return read_incident(request, pk)
+
+
+@router.post("/findings/{int:pk}/dismiss", response=_FINDING)
+def dismiss(request: HttpRequest, pk: int, body: Dismiss = _NO_REASON) -> models.Finding:
+    """Mark it as not a loop. `silence_until` does so for its whole pattern, in its workflow and environment."""
+    _do(dismissal.dismiss, request, pk, body.reason or "", body.silence_until)
+    return models.Finding.objects.get(pk=pk)
+
+
+@router.post("/findings/{int:pk}/restore", response=_FINDING)
+def restore(request: HttpRequest, pk: int) -> models.Finding:
+    """Undo the mark, and a silence in force that goes with it."""
+    _do(dismissal.restore, request, pk)
+    return models.Finding.objects.get(pk=pk)
+
+
+@router.get("/silences", response={200: Silences, **_ERRORS})
+def list_silences(request: HttpRequest) -> dict[str, QuerySet[models.Silence]]:
+    """Those in force."""
+    return {"items": dismissal.silences_in_force()}
+
+
+@router.post("/silences/{int:pk}/end", response={200: Silence, **_ERRORS})
+def end_silence(request: HttpRequest, pk: int) -> models.Silence:
+    _do(dismissal.end_silence, request, pk)
+    return models.Silence.objects.get(pk=pk)
+
+
+def _do(act: Callable[..., None], request: HttpRequest, pk: int, *arguments: object) -> None:
+    try:
+        act(pk, request.auth, *arguments)  # type: ignore[attr-defined]
+    except actions.Conflict as conflict:
+        raise Refused(409, str(conflict)) from conflict
+    except ObjectDoesNotExist as error:
+        raise Refused(404, "There is nothing with this id.") from error
+
+
+def _fields(figures: Figures) -> dict[str, object]:
+    incident = figures.incident
+    texts = {name: getattr(incident, name) or None for name in ("workflow", "environment", "error_class", "taken_by")}
+    return {**vars(incident), **vars(figures), **texts, "state": incident.state}

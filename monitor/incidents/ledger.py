@@ -1,0 +1,68 @@
+"""The one way to change incidents: under one lock, with a line of history for each change."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+from django.db import connection, transaction
+
+from monitor import notices
+from monitor.models import Incident, IncidentChange
+
+Action = IncidentChange.Action
+
+_LOCK = int.from_bytes(b"incident")
+_FIELDS = [field.name for field in Incident._meta.fields if not field.primary_key]
+
+
+class Ledger:
+    """Gathers changes, so that they are written in a fixed number of statements."""
+
+    def __init__(self, now: datetime) -> None:
+        self.now = now
+        self._incidents: dict[int, Incident] = {}
+        self._changes: list[IncidentChange] = []
+
+    def keep(self, incident: Incident) -> None:
+        self._incidents[id(incident)] = incident
+
+    def note(
+        self, incident: Incident, action: Action, actor: str = "", note: str = "", until: datetime | None = None
+    ) -> None:
+        self.keep(incident)
+        self._changes.append(
+            IncidentChange(incident=incident, at=self.now, action=action, actor=actor, note=note, until=until)
+        )
+
+    def resolve(self, incident: Incident, actor: str, note: str) -> None:
+        incident.resolved_at, incident.resolved_by, incident.taken_by = self.now, actor, ""
+        self.note(incident, Action.RESOLVED, actor, note)
+
+    def write(self) -> None:
+        if self._incidents:
+            Incident.objects.bulk_create(
+                self._incidents.values(), update_conflicts=True, unique_fields=["id"], update_fields=_FIELDS
+            )
+        if self._changes:
+            IncidentChange.objects.bulk_create(self._changes)
+            tell_pages()
+        self._incidents, self._changes = {}, []
+
+
+@contextmanager
+def locked() -> Iterator[Ledger]:
+    """Holds the lock until the outermost transaction ends. Take it after any trace's row, and before any finding's.
+
+    A finding moves between incidents, and even workflows, that are known only once it has been read. Finer locks
+    could therefore not be taken in a fixed order.
+    """
+    with transaction.atomic(savepoint=False), connection.cursor() as db:
+        db.execute("SELECT clock_timestamp() FROM pg_advisory_xact_lock(%s)", [_LOCK])
+        ledger = Ledger(db.fetchone()[0])
+        yield ledger
+        ledger.write()
+
+
+def tell_pages(trace_pks: Iterable[int] = ()) -> None:
+    pks = [0, *trace_pks]  # No trace has the key 0. It wakes the pages that are about all of them.
+    transaction.on_commit(lambda: notices.tell_pages(pks, urgent=True))
