@@ -1,6 +1,7 @@
 from tests.frameworks.conformance import ANSWER, Conformance, brief, endless, helpful
 from tests.frameworks.host import Held
 from tests.support.model_server import Reply
+from tests.support.waiting import until
 
 
 class TestAgentChat(Conformance):
@@ -43,3 +44,13 @@ class TestAgentChat(Conformance):
         model.released.set()
         assert run.finish() == {"halted": "enough"}
         assert (run.analysed()["tool_calls"], len(run.model.calls)) == (0, 1)
+
+    def test_a_selector_team_halted_between_speakers_runs_again_to_its_message_limit(self, host):
+        model, logged = Held(lambda call: ANSWER if call.request.get("tools") else "support", 2), len(host.output)
+        run = host.start("run_selector_again_after_a_halt", model)
+        model.wait_for(run)
+        run.command("halt", reason="enough")
+        model.released.set()
+        assert run.finish()["returned"].startswith("Maximum number of messages")
+        until(lambda: [trace["status"] for trace in run.traces()] == ["halted", "cap_hit"])
+        assert "Traceback" not in host.output[logged:]

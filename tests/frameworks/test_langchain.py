@@ -77,3 +77,21 @@ class TestLangChain(Conformance):
         run = host.start("leave_early", endless)
         assert run.finish() == {"returned": None}
         assert (run.analysed()["status"], len(run.model.calls)) == ("completed", 1)
+
+    @pytest.mark.parametrize("function", ["chain_batch", "model_batch", "one_by_one"])
+    def test_the_same_answer_to_many_questions_is_no_loop(self, host, function):
+        run = host.start(function, lambda call: "This is a fruit.", joined=True)
+        assert run.finish() == {"returned": ["This is a fruit."] * 11}
+        trace = run.analysed()
+        assert trace["llm_calls"] == 11
+        assert "looping" not in [finding["level"] for finding in trace["findings"]]
+
+    @pytest.mark.parametrize("function", ["chain_batch", "model_batch"])
+    def test_a_halt_covers_all_of_a_batch(self, host, function):
+        model = Held(lambda call: ANSWER, 2)
+        run = host.start(function, model)
+        model.wait_for(run)
+        run.command("halt", reason="enough")
+        model.released.set()
+        assert run.finish() == {"halted": "enough"}
+        assert (run.analysed()["status"], len(run.model.calls)) == ("halted", 2)

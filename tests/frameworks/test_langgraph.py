@@ -147,3 +147,9 @@ class TestLangGraph(Conformance):
             return Reply(tools=[("search", {"query": f"order {call.number}"})]) if call.number <= 8 else ANSWER
 
         assert host.start("guarded", model, is_stuck=is_stuck).finish() == outcome
+
+    def test_a_counter_does_not_hide_a_stuck_node_that_calls_a_plain_client(self, host):
+        run = host.start("retry_with_a_plain_client", lambda call: "I am still looking for the order.")
+        assert run.finish() == {"returned": 10}
+        assert "looping" in [finding["level"] for finding in run.analysed()["findings"]]
+        assert [message["agent"] for message in run.events("message")] == ["user"] + ["work"] * 10

@@ -2,7 +2,6 @@
 
 import json
 import time
-import uuid
 from typing import Any
 
 from .._echoes import Echoes
@@ -39,7 +38,8 @@ class ClientCall:
                 self.conversation.exchanges.append(self._exchange)
             self.conversation.active_at = time.monotonic()
         # A framework reports what its agents say. Only a loop of the host's own inside it has more to tell.
-        self._records_messages = previous is not None or _core.framework_run() is None
+        self._around = _core.framework_run()
+        self._records_messages = previous is not None or self._around is None
         self._echoes = self.run._echoes = self.run._echoes or Echoes()
         self.run._origin.fields.setdefault("framework", framework)
         with _core.contained():
@@ -116,7 +116,7 @@ class ClientCall:
         # A host may put each result straight after its call, so that only the last is fresh.
         earlier = {item.id: item for item in request.items if item.kind == "result" and item.id in asked}
         results = [item for item in earlier.values() if item not in results] + results
-        batch = uuid.uuid4().hex if len(results) > 1 else None
+        batch = _core.new_batch(len(results))
         for result in results:
             call = calls[result.id]
             arguments = _parsed(call.text or "{}")
@@ -130,9 +130,14 @@ class ClientCall:
         fields["model"] = self.reply.model or fields["model"]
         self._echoes.note_call(fields["model"], fields.get("output_tokens"))
         self.run._record("llm", fields)
-        if self.reply.text.strip() and self._records_messages and not self._echoes.host_reports_replies:
-            self._echoes.note_reply(self.reply.text)
-            self.run._record("message", {"agent": self._agent, "content": self.reply.text})
+        text = self.reply.text
+        if not text.strip() or self._echoes.host_reports_replies:
+            return
+        if self._around and self._around.takes_reply(self._agent, text):
+            self._echoes.note_reply(text)
+        elif self._records_messages:
+            self._echoes.note_reply(text)
+            self.run._record("message", {"agent": self._agent, "content": text})
 
 
 def _is_first_after(previous: Exchange, item: Item) -> bool:

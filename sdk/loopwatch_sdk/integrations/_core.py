@@ -9,6 +9,8 @@ import contextlib
 import hashlib
 import importlib.metadata
 import inspect
+import json
+import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -77,6 +79,19 @@ def check_version(distribution: str, *tested: str) -> None:
 
 def prompt_hash(system_prompt: object) -> str:
     return hashlib.sha256(str(system_prompt).encode(errors="replace")).hexdigest()[:16]
+
+
+def read_arguments(written: Any) -> object:
+    """A tool call's arguments. A model may write broken JSON, which is kept as text."""
+    try:
+        return json.loads(written or "{}")
+    except (TypeError, ValueError, RecursionError):
+        return written
+
+
+def new_batch(calls: int) -> str | None:
+    """What marks the tool calls of one reply as made side by side."""
+    return uuid.uuid4().hex if calls > 1 else None
 
 
 def framework_run() -> "FrameworkRun | None":
@@ -166,6 +181,10 @@ class FrameworkRun(Scope):
         self._trace: Trace | None = None
         self._task: asyncio.Task[Any] | None = None
         self.is_top_level = framework_run() is None
+
+    def takes_reply(self, agent: str | None, text: str) -> bool:
+        """Told of a plain client's reply. A framework that would never hear of it records it, and says so."""
+        return False
 
     def reached_cap(self, words: str) -> None:
         """A nested run's cap is the ordinary way to bound a side conversation, and ends nothing."""

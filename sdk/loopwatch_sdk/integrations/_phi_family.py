@@ -1,7 +1,6 @@
 """What Phidata and Agno, its successor, have in common: runs, model classes, tool calls and delegation."""
 
 import inspect
-import uuid
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
@@ -116,7 +115,7 @@ class Invocation(_core.ModelCall):
 
 def new_batch(model: Any, /, function_calls: list[Any], *args: Any, **kwargs: Any) -> None:
     if inner := agent_run():
-        inner.batch = uuid.uuid4().hex if len(function_calls) > 1 else None
+        inner.batch = _core.new_batch(len(function_calls))
 
 
 class FunctionCall(_core.FrameworkToolCall):

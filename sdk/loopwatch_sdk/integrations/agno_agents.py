@@ -4,10 +4,8 @@ It patches, because Agno has no global hook and its own brakes do not hold: `can
 past `tool_call_limit` the model is still called while tool hooks are not. So the checkpoint is the model's `invoke`.
 """
 
-import contextlib
 import importlib
 import inspect
-import json
 from typing import Any
 
 from .._errors import Stop
@@ -161,9 +159,7 @@ class _UnknownCalls(Scope):
             functions = {call.get("id"): call.get("function", {}) for call in self._request.tool_calls or []}
             for answer in self._messages[self._known :]:
                 function = functions[answer.tool_call_id]
-                arguments = function.get("arguments")
-                with contextlib.suppress(TypeError, ValueError):
-                    arguments = json.loads(arguments)
+                arguments = _core.read_arguments(function.get("arguments"))
                 call = {"tool": function.get("name"), "args": arguments, "error": answer.content}
                 self._run._record("tool", {**call, "agent": self._agent})
 

@@ -10,8 +10,6 @@ import copy
 import functools
 import importlib
 import inspect
-import json
-import uuid
 from typing import Any
 
 from .._errors import Halted, Stop
@@ -94,13 +92,28 @@ class _Team(_Task):
         return super().__exit__(kind, error, traceback)
 
 
-def _delivery(member: Any, /, *args: Any, **kwargs: Any) -> Scope | None:
+class _Delivery(Scope):
     """A runtime of the host's own was started outside the run, and has none of its context."""
+
+    def __init__(self, team: _Team, *, is_awaited: bool) -> None:
+        self._run, self._place, self._is_awaited = team.run, copy.copy(team.place), is_awaited
+
+    def __enter__(self) -> None:
+        self._place.__enter__()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        self._place.__exit__(kind, error, traceback)
+        # A stopped member tells the team and raises, and the others fail on that news. The runtime would log these
+        # errors, keep one, and hang the team's next run on it.
+        return isinstance(error, Exception) and not self._is_awaited and self._run._flag() is not None
+
+
+def _delivery(member: Any, /, message: Any, ctx: Any) -> Scope | None:
     if (team := _running.get(member.id.key)) is None:
         return None
     if hasattr(member, "_active_speakers"):
         team.manager = member
-    return copy.copy(team.place)
+    return _Delivery(team, is_awaited=ctx.is_rpc)
 
 
 class _OrdinaryStop(Scope):
@@ -189,7 +202,7 @@ class _ModelCall(_core.ModelCall):
             del self._request[-self._added :]  # The list may be a custom agent's own history.
         if result and isinstance(turn := self._around, _Turn) and isinstance(result.content, list):
             turn.tool_rounds += 1
-            turn.batch = uuid.uuid4().hex if len(result.content) > 1 else None
+            turn.batch = _core.new_batch(len(result.content))
             if result.thought:
                 self.run._record("message", {"agent": turn.agent.name, "content": result.thought})
 
@@ -223,11 +236,9 @@ def _raw_response(event: Any, /, *, response: Any = None, **kwargs: Any) -> None
 
 
 def _tool_call(tool_call: Any, handoff_tools: Any, **kwargs: Any) -> Scope | None:
-    run, arguments = current.get(), tool_call.arguments
+    run, arguments = current.get(), _core.read_arguments(tool_call.arguments)
     if run is None or any(tool.name == tool_call.name for tool in handoff_tools):
         return None
-    with contextlib.suppress(TypeError, ValueError):  # A model may write broken JSON.
-        arguments = json.loads(arguments)
     batch = getattr(_core.framework_run(), "batch", None)
     return _core.FrameworkToolCall(run, tool_call.name, arguments, _read_outcome, batch=batch)
 

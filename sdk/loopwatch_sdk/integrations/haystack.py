@@ -9,7 +9,6 @@ import contextlib
 import functools
 import importlib
 import sys
-import uuid
 from collections.abc import Iterator
 from typing import Any
 
@@ -135,7 +134,7 @@ class _AgentRun(_core.FrameworkRun):
     def requested(self, replies: list[Any], tools: list[Any]) -> None:
         """A call of a tool that does not exist gets no span, and the agent may repeat it until its cap."""
         calls, known = [call for reply in replies for call in reply.tool_calls], {tool.name for tool in tools}
-        self.batch = uuid.uuid4().hex if len(calls) > 1 else None
+        self.batch = _core.new_batch(len(calls))
         for call in calls:
             if call.tool_name not in known:
                 fields = {"tool": call.tool_name, "args": call.arguments, "error": "There is no such tool."}

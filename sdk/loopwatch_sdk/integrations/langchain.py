@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 from .._fields import read_name
 from .._place import acting_agent, open_call
 from .._run import Run, current
+from .._snapshot import Snapshot
 from .._wrap import Scope
 from . import _core
 
@@ -24,8 +25,9 @@ class Branch:
     """One task of a graph's step. Tasks side by side may rightly do and say the same, and that is no repeat."""
 
     step: str
-    said: dict[tuple[str | None, str], int]  # Shared by the step: who said what, and in which branch first.
+    said: dict[tuple[str | None, str], object]  # Shared by the step: who said what, and in which branch first.
     calls: int = 0
+    mark: object = field(default_factory=object)  # Not its `id`, which the next branch may be given again.
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Activity:
     """What the models and tools of one trace have done."""
 
     steps: int = 0
+    prompt: list[object] = field(default_factory=list)  # The last that a top-level call was given.
     batches: dict[str, str] = field(default_factory=dict)  # By the id of a tool call that has yet to begin.
 
 
@@ -50,9 +53,11 @@ def install(module: Any) -> None:
     _guide_streams(model)
     for prefix in ("", "a"):
         _core.patch(model, f"_{prefix}generate_with_cache", _model_call)
-        _core.patch(model, f"{prefix}generate", _generation)
+        _core.patch(model, f"{prefix}generate", _Generation)
         _core.patch(model, f"{prefix}stream", _streamed_call)
         _core.patch(model, f"{prefix}stream", _stream)
+        _core.patch(model, f"{prefix}batch", _Batch)
+        _core.patch(chain, f"{prefix}batch", functools.partial(_chain_batch, model))
         _core.patch(chain, f"{prefix}invoke", functools.partial(_chain, model))
         _core.patch(chain, f"{prefix}stream", functools.partial(_chain, model))
 
@@ -68,6 +73,13 @@ def is_raised(error: object, name: str) -> bool:
 
 def text_of(message: Any) -> str:
     return str(message.text)
+
+
+def record_reply(run: Run, agent: str | None, text: str) -> None:
+    activity(run).steps += 1
+    here = branch.get()
+    if here is None or here.said.setdefault((agent, text), here.mark) is here.mark:
+        run._record("message", {"agent": agent, "content": text})
 
 
 class Invocation(_core.FrameworkRun):
@@ -89,8 +101,16 @@ class Invocation(_core.FrameworkRun):
         with _core.contained():
             if self._session_id is not None:
                 run._origin.fields.setdefault("session_id", read_name(self._session_id))
-            for content in _new_input(self._given) if self.opens_a_turn() else ():
-                run._record("message", {"agent": "user", "role": "human", "content": content})
+            self._record_input()
+
+    def _record_input(self) -> None:
+        """The same answer to a new question is no loop, so the program's own questions are recorded too."""
+        is_turn, done = self.opens_a_turn(), activity(self.run)
+        prompt = _new_input(self._given)
+        earlier, done.prompt = done.prompt, [Snapshot().take(content) for content in prompt]
+        if is_turn or done.prompt not in (earlier, [self.run._last_said]):
+            for content in prompt:
+                self.run._record("message", {"agent": "user", "role": "human" if is_turn else None, "content": content})
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool | None:
         if is_raised(error, "GraphRecursionError"):
@@ -112,8 +132,29 @@ def _new_input(given: Any) -> list[object]:
     return [text_of(message) for message in messages if message.type == "human"]
 
 
-def _generation(model: Any, /, messages: Any, *args: Any, **kwargs: Any) -> Scope:
-    return Invocation("langchain", type(model).__name__, messages[0] if messages else None)
+class _Batch(Invocation):
+    """One run, so that a halt covers every input."""
+
+    def __init__(self, model: Any, /, inputs: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__("langchain", type(model).__name__, {"inputs": inputs})
+        self.step = Branch(uuid.uuid4().hex, {})
+
+
+class _Generation(Invocation):
+    """In a batch, each is a branch."""
+
+    def __init__(self, model: Any, /, messages: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__("langchain", type(model).__name__, messages[0] if messages else None)
+        self._around, self._outer_branch = _core.framework_run(), branch.get()
+
+    def _begin(self, run: Run) -> None:
+        super()._begin(run)
+        if isinstance(self._around, _Batch):
+            branch.set(Branch(self._around.step.step, self._around.step.said))
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool | None:
+        branch.set(self._outer_branch)
+        return super().__exit__(kind, error, traceback)
 
 
 def _stream(model: Any, /, input: Any, *args: Any, **kwargs: Any) -> Scope:
@@ -125,6 +166,10 @@ def _chain(model_class: type, chain: Any, /, input: Any, *args: Any, **kwargs: A
     if any(isinstance(getattr(step, "bound", step), model_class) for step in chain.steps):
         return Invocation("langchain", chain.name or "chain", input)
     return None
+
+
+def _chain_batch(model_class: type, chain: Any, /, inputs: Any, *args: Any, **kwargs: Any) -> Scope | None:
+    return _chain(model_class, chain, {"inputs": inputs}) if inputs else None
 
 
 class _ModelCall(_core.ModelCall):
@@ -146,10 +191,7 @@ class _ModelCall(_core.ModelCall):
             if len(calls := getattr(reply, "tool_calls", ())) > 1:
                 done.batches.update(dict.fromkeys((call["id"] for call in calls), uuid.uuid4().hex))
             if text := text_of(reply):
-                done.steps += 1
-                here = branch.get()
-                if here is None or here.said.setdefault((agent, text), id(here)) == id(here):
-                    self.run._record("message", {"agent": agent, "content": text})
+                record_reply(self.run, agent, text)
 
     def _add(self, text: str) -> None:
         self.messages.append(sys.modules["langchain_core.messages"].HumanMessage(text))

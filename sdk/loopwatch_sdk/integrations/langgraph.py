@@ -59,6 +59,13 @@ class _Graph(langchain.Invocation):
     def opens_a_turn(self) -> bool:
         return True
 
+    def takes_reply(self, agent: str | None, text: str) -> bool:
+        """A node that calls a plain client speaks as one that calls a chat model does. A tool speaks by its result."""
+        if open_call.get():
+            return False
+        langchain.record_reply(self.run, agent, text)
+        return True
+
     def agent(self, node: str) -> str | None:
         if self.is_one_agent:
             return self.owner or "agent"

@@ -4,10 +4,7 @@ It patches, because trace processors fall silent when tracing is off, and `RunHo
 neither a failed model call nor a tool's real error.
 """
 
-import contextlib
 import importlib
-import json
-import uuid
 from typing import Any
 
 from .._place import acting_agent, open_call
@@ -127,7 +124,7 @@ class _ModelCall(_core.ModelCall):
         if text := "".join(getattr(part, "text", None) or getattr(part, "refusal", "") for part in parts):
             self.run._record("message", {"agent": self._fields["agent"], "content": text})
         if self._around:
-            self._around.batch = uuid.uuid4().hex if sum(item.type == "function_call" for item in output) > 1 else None
+            self._around.batch = _core.new_batch(sum(item.type == "function_call" for item in output))
 
     def _add_guidance(self, text: str) -> None:
         self._request.append({"role": "user", "content": text})
@@ -164,8 +161,7 @@ class _ToolCall(_core.FrameworkToolCall):
 def _tool_call(*, function_tool: Any, context: Any, arguments: Any, **kwargs: Any) -> Scope | None:
     if (run := current.get()) is None:
         return None
-    with contextlib.suppress(TypeError, ValueError):  # A model may write broken JSON.
-        arguments = json.loads(arguments or "{}")
+    arguments = _core.read_arguments(arguments)
     agent, batch = getattr(context.agent, "name", None), getattr(_core.framework_run(), "batch", None)
     return _ToolCall(run, function_tool.name, arguments, _read_outcome, agent=agent, batch=batch)
 

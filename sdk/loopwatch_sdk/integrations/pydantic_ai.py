@@ -8,10 +8,10 @@ import contextlib
 import dataclasses
 import functools
 import importlib
-import uuid
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
+from .._interrupt import region
 from .._place import acting_agent, open_call
 from . import _core
 
@@ -78,7 +78,7 @@ class _AgentRun(_core.FrameworkRun):
 
     def answered(self, response: Any, parameters: Any) -> None:
         with _core.contained():
-            self._batch = uuid.uuid4().hex if len(response.tool_calls) > 1 else None
+            self._batch = _core.new_batch(len(response.tool_calls))
             output_tools = {tool.name for tool in parameters.output_tools}  # A structured answer is no tool call.
             outputs = [call.args for call in response.tool_calls if call.tool_name in output_tools]
             for content in filter(None, [response.text, *outputs]):
@@ -131,7 +131,8 @@ def _make_model() -> Callable[[Any, _AgentRun], Any]:
             messages = list(messages)  # Guidance stays out of the host's history.
             call = self._watched.model_call(self, messages, model_request_parameters)
             async with call:
-                response = await super().request(messages, model_settings, model_request_parameters)
+                with region(call.run):
+                    response = await super().request(messages, model_settings, model_request_parameters)
                 call.returned(response)
             self._watched.answered(response, model_request_parameters)
             return response
@@ -173,7 +174,8 @@ def _make_capability(capabilities: Any) -> Callable[[_AgentRun], Any]:
         async def wrap_tool_execute(self, ctx: Any, *, call: Any, args: Any, handler: Any, **details: Any) -> Any:
             scope = self._watched.tool_call(call)
             async with scope:
-                result = await handler(args)
+                with region(self._watched.run):
+                    result = await handler(args)
                 scope.returned(result)
             return result
 

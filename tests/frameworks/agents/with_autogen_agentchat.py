@@ -1,6 +1,6 @@
 from autogen_agentchat.agents import AssistantAgent, UserProxyAgent
-from autogen_agentchat.conditions import TextMentionTermination
-from autogen_agentchat.teams import RoundRobinGroupChat, Swarm
+from autogen_agentchat.conditions import MaxMessageTermination, TextMentionTermination
+from autogen_agentchat.teams import RoundRobinGroupChat, SelectorGroupChat, Swarm
 from autogen_ext.models.openai import OpenAIChatCompletionClient
 from common import KEY, MODEL, PROMPT, QUESTION, search
 
@@ -43,3 +43,13 @@ async def run_swarm(url):
     person = UserProxyAgent("customer", input_func=lambda prompt: "Order 7.")
     members = [_agent(url, "triage", handoffs=["support"]), _agent(url, handoffs=["customer"]), person]
     return (await _team(members, 9, Swarm).run(task=QUESTION)).messages[-1].content
+
+
+async def run_selector_again_after_a_halt(url):
+    client = OpenAIChatCompletionClient(model=MODEL, base_url=url, api_key=KEY, max_retries=0)
+    members, limit = [_agent(url), _agent(url, "billing")], MaxMessageTermination(6)
+    team = SelectorGroupChat(members, client, termination_condition=limit, allow_repeated_speaker=True)
+    try:
+        await team.run(task=QUESTION)
+    except loopwatch.Halted:
+        return (await team.run(task=QUESTION)).stop_reason

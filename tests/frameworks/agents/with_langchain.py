@@ -85,3 +85,18 @@ def ask_until_told(url):
 def ask_twice_with_a_cache(url):
     chat = model(url, cache=InMemoryCache())
     return [chat.invoke(QUESTION).text for _ in range(2)]
+
+
+FRUIT = ["apples", "pears", "plums", "figs", "dates", "limes", "melons", "grapes", "lemons", "peaches", "quinces"]
+
+
+def chain_batch(url):
+    return _chain(url).batch(FRUIT, {"max_concurrency": 1})
+
+
+async def model_batch(url):
+    return [reply.text for reply in await model(url).abatch(FRUIT, {"max_concurrency": 1})]
+
+
+def one_by_one(url):
+    return [_chain(url).invoke(name) for name in FRUIT]

@@ -2,7 +2,7 @@ import operator
 import time
 from typing import Annotated, TypedDict
 
-from common import PROMPT, QUESTION, search
+from common import KEY, MODEL, PROMPT, QUESTION, search
 from langchain.agents import create_agent
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -10,7 +10,8 @@ from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, RetryPolicy, Send, interrupt
-from with_langchain import INPUT, model
+from openai import OpenAI
+from with_langchain import FRUIT, INPUT, model
 
 import loopwatch_sdk as loopwatch
 
@@ -113,9 +114,6 @@ async def spin_in_a_subgraph():
     await graph.with_config(recursion_limit=2000).ainvoke({"todo": ["pears"]})
 
 
-FRUIT = ["apples", "pears", "plums", "figs", "dates", "limes", "melons", "grapes", "lemons", "peaches", "quinces"]
-
-
 def count(url):
     return _cycle(lambda state: {"count": 1}, lambda state: state["count"] == 30).invoke({"count": 0})["count"]
 
@@ -182,3 +180,13 @@ def functional(url):
 def guarded(url, is_stuck):
     with loopwatch.trace(max_repeats=2):
         return spin() if is_stuck else run(url, 50)
+
+
+def retry_with_a_plain_client(url):
+    client = OpenAI(base_url=url, api_key=KEY)
+
+    def work(state):
+        client.chat.completions.create(model=MODEL, messages=[{"role": "user", "content": QUESTION}])
+        return {"count": 1}
+
+    return _cycle(work, lambda state: state["count"] == 10).invoke({"count": 0})["count"]
