@@ -52,11 +52,13 @@ class Client:
         if not self._is_sending:
             self._is_sending = True
             loops.update(pack=self.outbox.pack_until_closed, send=self.sender.send_until_closed)
+        self.control.blocks.expect_answer()
         try:
             for name, loop in loops.items():
                 threading.Thread(target=loop, name=f"loopwatch-{name}", daemon=True).start()
         except RuntimeError as error:
             self.is_online = False
+            self.control.blocks.stop_waiting()
             logger.warning("Loopwatch cannot start a thread (%s), so nothing is sent.", error)
 
     def close(self) -> None:
@@ -93,6 +95,7 @@ def init(
     send_text: bool | None = None,
     mask_secrets: bool | None = None,
     fingerprint_key: str | None = None,
+    interrupt: bool | None = None,
 ) -> None:
     """Connect this process to a server. What is not given comes from `LOOPWATCH_URL`, `LOOPWATCH_KEY` and so on."""
     global _client, _settings
@@ -106,6 +109,7 @@ def init(
         send_text=send_text,
         mask_secrets=mask_secrets,
         fingerprint_key=fingerprint_key,
+        interrupt=interrupt,
     )
     with _lock:
         _settings = settings
@@ -129,9 +133,16 @@ def get_client() -> Client:
     with _lock:
         if _client is None:
             _settings = _settings or read_settings()
-            _client = Client(_settings)
-            _client.start()
+            client = Client(_settings)
+            client.start()
+            _client = client  # Only now, or another thread's run would not know to wait for the first poll.
         return _client
+
+
+def connect_early() -> None:
+    """Start polling ahead of the first run, if the environment leaves no doubt about where."""
+    if os.getenv("LOOPWATCH_URL") and os.getenv("LOOPWATCH_KEY"):
+        get_client()
 
 
 def reset() -> None:

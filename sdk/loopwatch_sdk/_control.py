@@ -6,6 +6,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ._blocks import Blocks
 from ._errors import Flag
 from ._http import Server
 from ._sender import backoff
@@ -42,6 +43,7 @@ class _Seen(NamedTuple):
 
 class Control:
     def __init__(self, server: Server, previous: "Control | None" = None) -> None:
+        self.blocks = Blocks()
         self._server = server
         self._lock = threading.RLock()
         self._live: dict[str, list[Orders]] = {}
@@ -85,21 +87,25 @@ class Control:
         asking.join(seconds)
 
     def close(self) -> None:
+        self.blocks.stop_waiting()
         self._closed.set()
         self._has_reused.set()
 
     def poll_until_closed(self) -> None:
         failures = 0
+        wait = 0  # A new run may be waiting for the first answer.
         while not self._closed.is_set():
             began = time.monotonic()
             try:
-                is_news = self._poll(WAIT_SECONDS)
+                is_news = self._poll(wait) or not wait
             except Exception as failure:
+                self.blocks.stop_waiting()
                 self._server.report("control", failure)
                 self._closed.wait(min(backoff(failures), _LONGEST_RETRY_SECONDS))
                 failures += 1
                 continue
-            failures = 0
+            self.blocks.stop_waiting()
+            failures, wait = 0, WAIT_SECONDS
             if not is_news:
                 self._closed.wait(began + _IDLE_SECONDS - time.monotonic())
 
@@ -135,7 +141,7 @@ class Control:
             pause = next_at - time.monotonic()
 
     def _poll(self, wait: float, traces: list[str] | None = None) -> bool:
-        """Returns whether a command came that is yet to be confirmed."""
+        """Returns whether a command came that is yet to be confirmed, or the blocks changed."""
         began = time.monotonic()
         with self._lock:
             listed = (traces or list(self._live))[-_TRACES_PER_POLL:]
@@ -143,12 +149,16 @@ class Control:
                 self._listed = set(listed)
             seen = list(self._seen)[-_SEEN_PER_POLL:]
         request = {"traces": listed, "seen": seen, "wait": wait, "client": self._server.client}
-        commands = self._server.post("control", encode(request), wait + 10)["commands"]
+        answer = self._server.post("control", encode({**request, "blocks": self.blocks.ids}), wait + 10)
+        commands = answer["commands"]
+        # From the main poll alone: the answers to polls side by side may arrive out of order.
+        has_new_blocks = traces is None and self.blocks.learn(answer.get("blocks") or [])
         with self._lock:
             self._prune(before=began - _LINGER_SECONDS)
             for command in commands:
                 self._obey(command)
-            return bool({command["id"] for command in commands}.intersection(self._seen).difference(seen))
+            unconfirmed = {command["id"] for command in commands}.intersection(self._seen).difference(seen)
+        return has_new_blocks or bool(unconfirmed)
 
     def _obey(self, command: dict[str, Any]) -> None:
         trace_id, action, text = command["trace_id"], command["action"], command.get("text") or ""

@@ -9,6 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from ._client import connect_early
 from ._log import warn_once
 
 # A framework's module, and the module of `integrations` whose `install` hooks it.
@@ -36,6 +37,7 @@ _installed: set[str] = set()
 
 def instrument() -> None:
     """Watch every supported framework, whether it is imported before or after this call. Harmless to repeat."""
+    connect_early()
     with _lock:
         if _FINDER not in sys.meta_path:
             sys.meta_path.insert(0, _FINDER)

@@ -13,6 +13,7 @@ from ._echoes import Echoes
 from ._errors import Flag, Status, Stop
 from ._fields import make_event
 from ._guards import Guards, Limits, read_limit
+from ._interrupt import note_stop
 from ._log import logger, warn_once
 from ._outbox import Origin
 
@@ -40,6 +41,7 @@ class Run:
         self._orders = Orders(self.trace_id)
         self._pid = os.getpid()
         self._has_ended = False
+        self._interrupts = False
         self._framework_cap: str | None = None
         self._conversations: list[Any] = []  # This and the next two serve the hook on the plain clients.
         self._echoes: Echoes | None = None
@@ -225,6 +227,7 @@ class Run:
 
     def _signal(self, flag: Flag) -> BaseException:
         """What to raise inside this stopped run. With no block left to catch `Stop`, it is the last resort."""
+        note_stop(self)
         if any(run._is_open_here() and run._flag() for run in self._lineage):
             return Stop(flag.reason)
         if self._pid != os.getpid() and _is_pool_worker():

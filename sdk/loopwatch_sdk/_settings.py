@@ -21,6 +21,7 @@ class Settings:
     environment: str | None = None
     send_text: bool = True
     mask_secrets: bool = True
+    interrupt: bool = False
     fingerprint_key: str | None = field(default=None, repr=False)
     redact: Redact | None = None
 
@@ -30,8 +31,8 @@ def read_settings(redact: Redact | None = None, **given: object) -> Settings:
         value = given.get(name)
         return str(os.environ.get(f"LOOPWATCH_{name.upper()}", "") if value is None else value).strip() or None
 
-    def switch(name: str, *, if_unclear: bool) -> bool:
-        word = (text(name) or "true").lower()
+    def switch(name: str, *, if_unclear: bool, if_unset: bool = True) -> bool:
+        word = (text(name) or str(if_unset)).lower()
         if word in ("1", "true", "yes", "on"):
             return True
         if word in ("0", "false", "no", "off"):
@@ -49,6 +50,7 @@ def read_settings(redact: Redact | None = None, **given: object) -> Settings:
         # A mistyped privacy switch errs towards sending less.
         send_text=switch("send_text", if_unclear=False),
         mask_secrets=switch("mask_secrets", if_unclear=True),
+        interrupt=switch("interrupt", if_unclear=False, if_unset=False),
         fingerprint_key=text("fingerprint_key"),
         redact=redact,
     )

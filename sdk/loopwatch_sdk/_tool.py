@@ -53,7 +53,7 @@ def _watch(function: F, name: str | None, agent: str | None) -> F:
         if run is None:
             return _UNWATCHED
         if isinstance(outer := open_call.get(), ToolCall) and outer.takes_over(name):
-            return _UNWATCHED
+            return _RecordedOutside()
         # By name, so that `search("x")` and `search(query="x")` are the same call.
         arguments = dict(zip(positional, args, strict=False), **kwargs)
         if len(args) > len(positional):
@@ -78,6 +78,10 @@ def _positional_names(function: Callable[..., Any]) -> list[str]:
     except (TypeError, ValueError):
         return []
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+class _RecordedOutside(Scope):
+    """An adapter records the call. Unlike an unwatched one, it can be interrupted in whichever thread it runs."""
 
 
 class ToolCall(Scope):

@@ -7,15 +7,20 @@ import os
 import sys
 import uuid
 from collections.abc import Callable
-from typing import Any, NoReturn, overload
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NoReturn, overload
 
+from . import _stacks
 from ._client import get_client
 from ._errors import Flag, Halted, Stop
 from ._fields import read_name, read_trace_id
 from ._guards import Limits, read_limit
+from ._interrupt import Interrupt, Region
 from ._run import Run, current
 from ._wrap import F, Scope, wrap
 from .integrations.celery_tasks import current_attempt
+
+_CANCELLED = "CancelledError: the run was cancelled by its host, as happens when a client disconnects"
 
 
 class Trace(Scope):
@@ -26,6 +31,7 @@ class Trace(Scope):
         self._options = options
         self._open: list[Run] = []
         self._unwatch: dict[Run, Callable[[], object]] = {}
+        self._regions: dict[Run, Region] = {}
 
     def __call__(self, function: F) -> F:
         options = {**self._options, "fallback_workflow": getattr(function, "__name__", None)}
@@ -37,27 +43,49 @@ class Trace(Scope):
             run.checkpoint()
         except BaseException as error:
             self._refuse(run, error)
+        self._open_region(run, sys._getframe(1))
         return run
 
     async def __aenter__(self) -> Run:
+        if current.get() is None and not self._options.get("parent_trace_id"):
+            await get_client().control.blocks.await_answer()
         run = self._begin()
         try:
             await run.acheckpoint()
         except BaseException as error:
             self._refuse(run, error)
+        self._open_region(run, sys._getframe(1))
         return run
+
+    def _open_region(self, run: Run, caller: FrameType) -> None:
+        if run._interrupts and not _stacks.is_ours(caller):  # A decorator or an adapter marks its own.
+            self._regions[run] = Region(run, _stacks.block_owner(caller))
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool | None:
         inner = current.get()
         lineage = inner._lineage if inner else ()
         run = next((run for run in lineage if run in self._open), self._open[-1])
         self._open.remove(run)
+        if region := self._regions.pop(run, None):
+            error = region.close(error)
         if unwatch := self._unwatch.pop(run, None):
             unwatch()
         # Not a token's `reset`: a generator may be closed from another context than the one that began it.
         if run in lineage:
             current.set(run._previous)
         return _leave(run, error)
+
+    if not TYPE_CHECKING:
+        __exit__ = _stacks.Shielded(__exit__, Interrupt)
+        __aexit__ = _stacks.Shielded(Scope.__aexit__, Interrupt)
+
+    def __del__(self) -> None:
+        """Python 3.10 skips `__exit__` if an interruption lands just as another exception reaches the block."""
+        for run, region in self._regions.items():
+            if region.is_unwinding:
+                run._end("halted")
+                if current.get() is run:
+                    current.set(run._previous)
 
     def _refuse(self, run: Run, error: BaseException) -> NoReturn:
         """A block cannot be skipped quietly, so even a consensus raises here."""
@@ -86,7 +114,12 @@ class Trace(Scope):
         if parent_id and (parent_id := read_trace_id(parent_id)) != fields["trace_id"]:
             fields["parent_trace_id"] = parent_id
         limits = Limits(**{name: read_limit(name, option(name)) for name in Limits.__dataclass_fields__})
+        refusal = None if parent_id or around else _refusal(fields)
         run = Run(fields, [outer for outer in around if not _is_settled(outer)], limits, may_be_known=is_chosen)
+        by_default = settings.interrupt or any(outer._interrupts for outer in around)
+        run._interrupts = by_default if option("interrupt") is None else bool(option("interrupt"))
+        if refusal:
+            run._orders.stop(refusal)
         if attempt:
             attempt.adopt(run._orders)
         run._record("start", {"max_steps": run.max_steps, "metadata": option("metadata")})
@@ -96,6 +129,12 @@ class Trace(Scope):
             self._unwatch[run] = functools.partial(task.remove_done_callback, end)
         current.set(run)
         return run
+
+
+def _refusal(fields: dict[str, Any]) -> Flag | None:
+    blocks = get_client().control.blocks
+    blocks.wait()
+    return blocks.refusal(fields)
 
 
 def _end_if_abandoned(run: Run, task: "asyncio.Task[Any]") -> None:
@@ -133,7 +172,7 @@ def _leave(run: Run, error: BaseException | None) -> bool:
         elif run._framework_cap and str(error) == run._framework_cap:  # Some frameworks raise at their cap.
             run._end("cap_hit", error)
         else:
-            run._end("failed", error)
+            run._end("failed", _CANCELLED if isinstance(error, asyncio.CancelledError) else error)
             if _is_stop(error):  # Another run's, such as from a worker that outlived it.
                 raise _ordinary(None, error) from error
         return False
@@ -187,6 +226,7 @@ def trace(
     parent_trace_id: str | None = None,
     version: str | None = None,
     environment: str | None = None,
+    interrupt: bool | None = None,
 ) -> Trace: ...
 def trace(
     workflow: str | Callable[..., Any] | None = None,
@@ -202,6 +242,7 @@ def trace(
     parent_trace_id: str | None = None,
     version: str | None = None,
     environment: str | None = None,
+    interrupt: bool | None = None,
 ) -> Any:
     """Watch one run, with `with`, `async with` or as a decorator. Inside another trace it is that trace's child."""
     if callable(workflow):
@@ -219,6 +260,7 @@ def trace(
         parent_trace_id=parent_trace_id,
         version=version,
         environment=environment,
+        interrupt=interrupt,
     )
 
 

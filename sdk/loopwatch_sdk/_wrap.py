@@ -8,8 +8,9 @@ import inspect
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from typing import Any, TypeVar, cast
 
+from ._interrupt import region
 from ._place import go, here
-from ._run import current
+from ._run import Run, current
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -53,6 +54,10 @@ def wrap(function: F, make_scope: MakeScope) -> F:
     return cast(F, functools.wraps(function)(wrapper))
 
 
+def _run_of(scope: Scope) -> Run | None:
+    return None if type(scope) is Scope else current.get()
+
+
 def _wrap_function(function: Callable[..., Any], make_scope: MakeScope) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         scope = make_scope(args, kwargs)
@@ -61,7 +66,8 @@ def _wrap_function(function: Callable[..., Any], make_scope: MakeScope) -> Calla
         caller = here()
         scope.__enter__()
         try:
-            result = function(*args, **kwargs)
+            with region(current.get()):
+                result = function(*args, **kwargs)
             if rest := _watch_rest(function, result, scope):
                 go(caller)
                 return rest
@@ -127,7 +133,7 @@ class _Entered(Scope):
 async def _await_rest(coroutine: Coroutine[Any, Any, Any], scope: Scope) -> Any:
     result = None
     async with scope:
-        with contextlib.closing(coroutine):
+        with contextlib.closing(coroutine), region(current.get()):
             if run := current.get():
                 await run.acheckpoint()  # A command may have come since the call.
             result = await coroutine
@@ -139,7 +145,8 @@ def _wrap_coroutine(function: Callable[..., Any], make_scope: MakeScope) -> Call
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         scope, result = make_scope(args, kwargs), None
         async with scope:
-            result = await function(*args, **kwargs)
+            with region(_run_of(scope)):
+                result = await function(*args, **kwargs)
             scope.returned(result)
         return result
 
@@ -171,7 +178,8 @@ def _wrap_generator(function: Callable[..., Any], make_scope: MakeScope) -> Call
             resume, value = generator.send, None
             while True:
                 try:
-                    item = resume(value)
+                    with region(_run_of(scope)):
+                        item = resume(value)
                 except StopIteration as stop:
                     return stop.value
                 scope.yielded(item)
@@ -194,7 +202,8 @@ def _wrap_async_generator(function: Callable[..., Any], make_scope: MakeScope) -
                 resume, value = generator.asend, None
                 while True:
                     try:
-                        item = await resume(value)
+                        with region(_run_of(scope)):
+                            item = await resume(value)
                     except StopAsyncIteration:
                         return
                     scope.yielded(item)

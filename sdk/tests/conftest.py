@@ -25,6 +25,7 @@ class StandIn(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.refuse = lambda route, body: None
         self.events, self.polls, self.commands = [], [], []
+        self.blocks = []
         self.changed = threading.Condition()
         self.closing = threading.Event()
         self._ids = set()
@@ -44,8 +45,21 @@ class StandIn(ThreadingHTTPServer):
     def poll(self, body):
         with self.changed:
             self.polls.append(body)
-            self.changed.wait_for(lambda: self._due(body) or self.closing.is_set(), body["wait"])
-            return {"commands": self._due(body), "blocks": []}
+            self.changed.wait_for(lambda: self._due(body) or self._differs(body) or self.closing.is_set(), body["wait"])
+            return {"commands": self._due(body), "blocks": self.blocks}
+
+    def _differs(self, poll):
+        return "blocks" in poll and poll["blocks"] != [block["id"] for block in self.blocks]
+
+    def set_blocks(self, *blocks, wait=True):
+        """Replace the blocks in force, and by default wait until a poll names them."""
+        usual = {"version": None, "environment": "", "reason": "bad deploy", "seconds": 600}
+        with self.changed:
+            self.blocks = [{"id": time.monotonic_ns() + n, **usual, **block} for n, block in enumerate(blocks)]
+            earlier = len(self.polls)
+            self.changed.notify_all()
+        if wait:
+            self.until(lambda: any(not self._differs(poll) for poll in self.polls[earlier:]))
 
     def _due(self, body):
         ended = {event["trace_id"] for event in self.events if event["kind"] == "end"}

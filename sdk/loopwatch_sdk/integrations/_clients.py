@@ -13,6 +13,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from .._client import get_client
 from .._errors import Stop
 from .._run import Run, current
 from . import _core, _unwrapped
@@ -178,6 +179,8 @@ def _wrap_request(send: Callable[..., Any], watch: _Watch) -> Callable[..., Any]
 def _wrap_async_request(send: Callable[..., Any], watch: _Watch) -> Callable[..., Any]:
     @functools.wraps(send)
     async def request(self: Any, cast_to: Any, options: Any, *args: Any, **kwargs: Any) -> Any:
+        if current.get() is None:  # Opening the conversation's trace would wait too, but hold up the event loop.
+            await get_client().control.blocks.await_answer()
         if (sending := watch(self, options)) is None:
             return await send(self, cast_to, options, *args, **kwargs)
         with sending.under_way():

@@ -29,9 +29,12 @@ def begin(framework: str) -> Conversation:
     global _is_sweeping
     program = Path(sys.argv[0] if sys.argv else "").stem
     trace = Trace(framework=framework, fallback_workflow=framework if program[:1] in ("", "-", "_") else program)
+    conversation = Conversation(contextvars.Context().run(trace._begin))
+    if flag := conversation.run._flag():  # Blocked. It is not kept, so that it pushes out no running conversation.
+        conversation.run._end(flag.status, flag.payload.get("error"))
+        return conversation
     if len(conversations) >= MOST_CONVERSATIONS:
         _end(min(conversations, key=Conversation.worth))
-    conversation = Conversation(contextvars.Context().run(trace.__enter__))
     conversations.append(conversation)
     if not _is_sweeping:
         threading.Thread(target=_sweep_until_none_is_left, name="loopwatch-conversations", daemon=True).start()
