@@ -6,7 +6,7 @@ import warnings
 from django.core.asgi import get_asgi_application
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "loopwatch.settings")
-# Django reads each of WhiteNoise's files whole before sending it. They are small.
+# Django reads each of WhiteNoise's files whole before sending it. The largest, Plotly, is 5 MB.
 warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
 django_application = get_asgi_application()
 

@@ -1,123 +1,184 @@
 """Lays a transition graph out for drawing as SVG.
 
-Nodes stand in two columns, in order round a ring, and arrows join neighbours directly or run through the gap
-between the columns. So no label overlaps another and no arrow crosses a node, with 2 nodes or with 30.
+Nodes stand in one column, which fits a phone and keeps them in place as the graph grows. Neighbours are joined
+directly; other arrows run down the right side or up the left. Those that share a busy node share a trunk, and each
+has its count on a branch of its own. So no count overlaps another and no arrow crosses a node.
 """
 
-import math
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection
 from typing import NamedTuple
 
 from monitor.detection import Edge, Graph, Node
 
-WIDTH = 560
-NODE_WIDTH = 150
-NODE_HEIGHT = 34
-_MARGIN = 58  # Room for self-loops and their counts.
-_LABEL_CELLS = 19
-
-Point = tuple[float, float]
+WIDTH = 380
+NODE_WIDTH = 168
+MAX_ARROWS = 64  # More cannot be told apart. The page lists the rest.
+_NODE_HEIGHT = 30
+_PORT = 17  # From one branch of a node to the next.
+_BRANCH = 48  # Room for a count between a node and the nearest trunk.
+_LANES = 54
+_BEND = 6
+_LABEL_CELLS = 21
+_MIDDLE = WIDTH // 2
 
 
 class Box(NamedTuple):
     node: Node
     label: str
-    x: float
-    y: float  # Of its middle.
-    inward: int  # 1 in the left column, -1 in the right.
-    row: int
+    top: int
+    height: int
     stuck: bool
 
     @property
-    def inner_x(self) -> float:
-        return self.x + self.inward * NODE_WIDTH / 2
+    def y(self) -> int:
+        return self.top + self.height // 2
 
 
 class Arrow(NamedTuple):
     edge: Edge
     path: str
-    label_at: Point
+    label_at: tuple[int, int]
     stuck: bool
 
 
 class Drawing(NamedTuple):
     boxes: list[Box]
     arrows: list[Arrow]
-    width: float
-    height: float
+    width: int
+    height: int
 
 
-def draw(graph: Graph, cycle: Sequence[Node]) -> Drawing:
-    stuck_edges = set(zip(cycle, [*cycle[1:], *cycle[:1]], strict=True))
-    # The cycle's nodes come first, so that they are neighbours on the ring.
-    nodes = list(dict.fromkeys([*(node for node in cycle if node in graph.nodes), *graph.nodes]))
-    row_height = 84 if len(nodes) <= 8 else 62
-    height = max(math.ceil(len(nodes) / 2) * row_height, 110)
-    boxes = {node: _place(node, number, len(nodes), height, node in cycle) for number, node in enumerate(nodes)}
-    degree = Counter(node for edge in graph.edges for node in (edge.source, edge.target))
-    arrows = [
-        _arrow(
-            edge,
-            boxes[edge.source],
-            boxes[edge.target],
-            stuck=(edge.source, edge.target) in stuck_edges,
-            into_hub=degree[edge.target] > degree[edge.source],
-        )
-        for edge in graph.edges
-    ]
-    return Drawing(list(boxes.values()), sorted(arrows, key=lambda arrow: arrow.stuck), WIDTH, height)
+class _Trunk(NamedTuple):
+    side: int  # 1 runs down the right, -1 up the left.
+    row: int  # Of the node that its arrows share.
+    leaves: bool  # Whether they start there.
+    stuck: bool
 
 
-def _place(node: Node, number: int, total: int, height: float, stuck: bool) -> Box:
-    """Clockwise from the top left: down the right column, then up the left one."""
-    on_right = total // 2
-    if 1 <= number <= on_right:
-        inward, row, rows = -1, number - 1, on_right
-    else:
-        inward, row, rows = 1, (total - number) % total, total - on_right
-    x = WIDTH / 2 - inward * (WIDTH / 2 - _MARGIN - NODE_WIDTH / 2) if total > 1 else WIDTH / 2
-    return Box(node, _shorten(node.name), x, round(height * (row + 0.5) / rows, 1), inward, row, stuck)
+class _Port(NamedTuple):
+    """Where a trunk meets a node."""
+
+    row: int
+    trunk: _Trunk
 
 
-def _arrow(edge: Edge, source: Box, target: Box, *, stuck: bool, into_hub: bool) -> Arrow:
-    down = math.copysign(1, target.y - source.y)
-    if source is target:
-        x, reach = source.x - source.inward * NODE_WIDTH / 2, -source.inward * 40.0
-        curve = [(x, source.y - 8), (x + reach, source.y - 26), (x + reach, source.y + 26), (x, source.y + 8)]
-        along = 0.5
-    elif source.inward == target.inward and abs(source.row - target.row) == 1:
-        x, top, bottom = source.x - down * 24, source.y + down * NODE_HEIGHT / 2, target.y - down * NODE_HEIGHT / 2
-        return Arrow(edge, f"M{x:.0f},{top:.0f} V{bottom:.0f}", (x - down * 20, (top + bottom) / 2), stuck)
-    elif source.inward == target.inward:
-        # Opposite arrows between one pair bulge by different amounts.
-        reach = source.inward * (min(30 + abs(target.y - source.y) / 6, 80) + (32 if down < 0 else 0))
-        start = (source.inner_x, source.y + (11 if down > 0 else -3))
-        end = (target.inner_x, target.y + (-11 if down > 0 else 3))
-        curve = [start, (start[0] + reach, start[1]), (end[0] + reach, end[1]), end]
-        along = 0.5
-    else:
-        lane = -source.inward * 7  # Rightward arrows run above leftward ones.
-        start, end = (source.inner_x, source.y + lane), (target.inner_x, target.y + lane)
-        reach = source.inward * 56
-        curve = [start, (start[0] + reach, start[1] + lane * 2), (end[0] - reach, end[1] + lane * 2), end]
-        # A count sits near its arrow's quieter end: arrows bunch at a busy node, and cross in the middle.
-        along = 0.5 if source.y == target.y else 0.3 if into_hub else 0.7
-    path = "M{} C{} {} {}".format(*(f"{x:.0f},{y:.0f}" for x, y in curve))
-    return Arrow(edge, path, _point_on(curve, along), stuck)
+def draw(graph: Graph, cycle: Collection[tuple[Node, Node]]) -> Drawing:
+    """`cycle` holds the edges to mark, in the order in which they are travelled."""
+    stuck = dict.fromkeys(node for edge in cycle for node in edge if node in graph.nodes)
+    rows = {node: row for row, node in enumerate({**stuck, **dict.fromkeys(_grouped(graph))})}
+    marked = set(cycle)
+    ranked = sorted(graph.edges, key=lambda edge: ((edge.source, edge.target) not in marked, -edge.count))
+    ends = {edge: (rows[edge.source], rows[edge.target]) for edge in _worth_drawing(ranked)}
+    is_stuck = {edge: (edge.source, edge.target) in marked for edge in ends}
+    trunks = _trunks(ends, is_stuck)
+    lanes = _lanes(trunks, ends)
+    ports: dict[tuple[int, int], list[_Port]] = defaultdict(list)
+    for port in dict.fromkeys(_Port(row, trunk) for edge, trunk in trunks.items() for row in ends[edge]):
+        ports[port.row, port.trunk.side].append(port)
+
+    boxes, top, joined = [], 8, set(ends.values())
+    for node, row in rows.items():
+        branches = max(len(ports[row, 1]) + ((row, row) in joined) * 2, len(ports[row, -1]))
+        boxes.append(Box(node, _shorten(node.name), top, max(_NODE_HEIGHT, branches * _PORT + 4), node in stuck))
+        gap = 10 if not joined & {(row, row + 1), (row + 1, row)} else 56 if len(rows) <= 6 else 28
+        top += boxes[-1].height + gap
+    heights = _heights(ports, boxes, joined)
+
+    arrows = []
+    for edge, (source, target) in ends.items():
+        if trunk := trunks.get(edge):
+            shape = _around(trunk, lanes[trunk], heights[_Port(source, trunk)], heights[_Port(target, trunk)])
+        elif source == target:
+            shape = _self_loop(boxes[source].top + _PORT + 2 if ports[source, 1] else boxes[source].y)
+        else:
+            shape = _direct(boxes[source], boxes[target], is_paired=(target, source) in joined)
+        arrows.append(Arrow(edge, *shape, is_stuck[edge]))
+    arrows.sort(key=lambda arrow: (arrow.stuck, ends[arrow.edge]))
+    return Drawing(boxes, arrows, WIDTH, top)
 
 
-def _point_on(curve: list[Point], t: float) -> Point:
-    weights = ((1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3)
-    x, y = (round(sum(w * point[axis] for w, point in zip(weights, curve, strict=True))) for axis in (0, 1))
-    return x, y
+def _grouped(graph: Graph) -> list[Node]:
+    """In order of appearance, but each tool below the agent that first led to it, which keeps arrows short."""
+    first_source = {edge.target: edge.source for edge in reversed(graph.edges)}
+    group: dict[Node, int] = {}
+    for number, node in enumerate(graph.nodes):
+        group[node] = group.get(first_source.get(node, node), number) if node.kind == "tool" else number
+    return sorted(graph.nodes, key=group.__getitem__)
+
+
+def _worth_drawing(ranked: list[Edge]) -> list[Edge]:
+    """The first edge of every node, so that none looks unvisited, and then the busiest."""
+    firsts = {node: edge for edge in reversed(ranked) for node in (edge.source, edge.target)}
+    return list(dict.fromkeys([*ranked[: MAX_ARROWS // 3], *firsts.values(), *ranked]))[:MAX_ARROWS]
+
+
+def _trunks(ends: dict[Edge, tuple[int, int]], is_stuck: dict[Edge, bool]) -> dict[Edge, _Trunk]:
+    choices = {}
+    for edge, (source, target) in ends.items():
+        if abs(source - target) > 1:
+            side = 1 if target > source else -1
+            choices[edge] = _Trunk(side, source, True, is_stuck[edge]), _Trunk(side, target, False, is_stuck[edge])
+    demand = Counter(trunk for pair in choices.values() for trunk in pair)
+    return {edge: max(pair, key=demand.__getitem__) for edge, pair in choices.items()}
+
+
+def _lanes(trunks: dict[Edge, _Trunk], ends: dict[Edge, tuple[int, int]]) -> dict[_Trunk, float]:
+    """How far each trunk runs from the nodes: short ones inside, and never two in one lane side by side."""
+    reach: dict[_Trunk, set[int]] = defaultdict(set)
+    for edge, trunk in trunks.items():
+        reach[trunk].update(range(min(ends[edge]), max(ends[edge]) + 1))
+    taken: dict[tuple[int, int], set[int]] = defaultdict(set)
+    lanes = {}
+    for trunk in sorted(reach, key=lambda trunk: len(reach[trunk])):
+        lanes[trunk] = next(lane for lane in range(MAX_ARROWS) if not taken[trunk.side, lane] & reach[trunk])
+        taken[trunk.side, lanes[trunk]] |= reach[trunk]
+    spacing = min(_LANES / max([1, *lanes.values()]), 12)
+    return {trunk: _BRANCH + lane * spacing for trunk, lane in lanes.items()}
+
+
+def _heights(
+    ports: dict[tuple[int, int], list[_Port]], boxes: list[Box], joined: set[tuple[int, int]]
+) -> dict[_Port, int]:
+    heights: dict[_Port, int] = {}
+    for (row, side), here in ports.items():
+        first = boxes[row].y - (len(here) - 1) * _PORT // 2 + (side == 1 and (row, row) in joined) * _PORT
+        # Arrivals come before departures in the direction of travel, so that the two do not cross.
+        here.sort(key=lambda port: ((port.trunk.row == port.row) == port.trunk.leaves) * port.trunk.side)
+        heights |= {port: first + number * _PORT for number, port in enumerate(here)}
+    return heights
+
+
+def _around(trunk: _Trunk, lane: float, start: int, end: int) -> tuple[str, tuple[int, int]]:
+    wall, bend = _MIDDLE + trunk.side * NODE_WIDTH // 2, trunk.side * _BEND
+    x = round(wall + trunk.side * lane)
+    path = f"M{wall},{start} H{x - bend} q{bend},0 {bend},{bend} V{end - bend} q0,{bend} {-bend},{bend} H{wall}"
+    return path, (wall + trunk.side * 27, end if trunk.leaves else start)
+
+
+def _self_loop(y: int) -> tuple[str, tuple[int, int]]:
+    wall = _MIDDLE + NODE_WIDTH // 2
+    return f"M{wall},{y - 11} h20 a11,11 0 0 1 0,22 h-20", (wall + 29, y)
+
+
+def _direct(source: Box, target: Box, *, is_paired: bool) -> tuple[str, tuple[int, int]]:
+    down = 1 if target.top > source.top else -1
+    x = _MIDDLE + down * 24 * is_paired
+    start, end = source.y + down * source.height // 2, target.y - down * target.height // 2
+    return f"M{x},{start} V{end}", (x + down * 24, (start + end) // 2)
 
 
 def _shorten(name: str) -> str:
-    cells = 0
+    """Keeps both ends: the tools of one server often differ only in their last word."""
+    if _fitting(name, _LABEL_CELLS) == name:
+        return name
+    return f"{_fitting(name, _LABEL_CELLS // 2)}…{_fitting(name[::-1], _LABEL_CELLS // 2)[::-1]}"
+
+
+def _fitting(name: str, cells: float) -> str:
     for end, character in enumerate(name):
-        cells += 2 if unicodedata.east_asian_width(character) in "WF" else 1
-        if cells > _LABEL_CELLS:
-            return name[: end - 1] + "…"
+        cells -= 2 if unicodedata.east_asian_width(character) in "WF" else 1.25 if character.isupper() else 1
+        if cells < 0:
+            return name[:end]
     return name

@@ -1,90 +1,174 @@
-"""One trace: its verdict, its transition graph and its steps."""
+"""One trace: its verdict, its laps, its transition graph, its tokens and its steps."""
 
-from datetime import UTC, datetime
-from typing import NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import msgspec
 from django import forms
-from django.db.models import Q, QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.db.models import Prefetch, Q
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404
+from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
-from monitor import liveness
-from monitor.detection import Graph, Node
-from monitor.events import Event, clean_text
-from monitor.models import Client, StoredEvent, Trace, Workflow
-from monitor.web import graph
+from monitor import liveness, outline
+from monitor.detection import Edge, Graph, Node
+from monitor.events import clean_text
+from monitor.models import Client, Finding, Trace, Workflow
+from monitor.web import comparison, graph, laps, steps
 from monitor.web.live import render_live
 
-PAGE_SIZE = 40
+FINDINGS = 21
+RELATIVES = 20
+LISTED_EDGES = 200
+_FOLDED_LOOPS = 5
+_LARGEST = 2**62
 
 
-class Row(NamedTuple):
-    position: int
-    event: Event
-    at: datetime
+class Address(forms.Form):
+    """What the URL asks for. A value that makes no sense is left out."""
+
+    at = forms.IntegerField(min_value=0, max_value=_LARGEST)  # Without it the steps follow the newest.
+    source = forms.CharField(strip=False)  # The ends of an edge, each as `kind:name`.
+    target = forms.CharField(strip=False)
+    loop = forms.IntegerField()  # The position of the first lap of the loop to compare.
+    lap = forms.IntegerField()
+    against = forms.IntegerField()
 
 
-class Window(forms.Form):
-    """Where the page of events begins. Without it the page follows the newest."""
+class Compared(NamedTuple):
+    laps: laps.Laps
+    numbers: tuple[int, int]
+    steps: list[tuple[steps.Row, steps.Row, list[comparison.Value]]]
 
-    at = forms.IntegerField(min_value=0, max_value=2**62)
+    @property
+    def differs(self) -> bool:
+        return any(value.before or value.after for *_, values in self.steps for value in values)
 
 
 @require_safe
 def trace_page(request: HttpRequest, trace_id: str) -> HttpResponse:
-    traces = Trace.objects.select_related("analysis").defer("analysis__state").prefetch_related("findings", "commands")
-    trace = get_object_or_404(traces, trace_id=clean_text(trace_id))
-    window = Window(request.GET)
-    start = window.cleaned_data["at"] if window.is_valid() else None
-    rows = _rows(trace, start)
+    trace = _trace(clean_text(trace_id))
+    address = Address(request.GET)
+    address.is_valid()
+    verdict = trace.verdict
     context = {
         "trace": trace,
-        "verdict": trace.verdict,
-        "other_findings": [finding for finding in trace.findings.all() if finding != trace.verdict],
-        "drawing": _drawing(trace),
-        "rows": rows,
-        "following": start is None,
-        "earlier": _earlier(trace, rows[0].position if rows else trace.events),
-        "later": rows[-1].position + 1 if start is not None and len(rows) == PAGE_SIZE else None,
+        "verdict": verdict,
+        "other_findings": [finding for finding in trace.findings.all() if finding != verdict],
         "waits": trace.open_waits,
         "heartbeat": liveness.last_heartbeat(trace) if trace.is_open else None,
         "patience": Workflow.by_name([trace.workflow])[trace.workflow].patience,
-        "client": Client.objects.filter(pk__in=trace.client_ids[-1:]).first(),
-        "parent": Trace.objects.filter(trace_id=trace.parent_trace_id).first(),
-        "children": Trace.objects.filter(parent_trace_id=trace.trace_id).detailed().order_by("-pk")[:PAGE_SIZE],
+        "clients": sorted(Client.objects.filter(pk__in=trace.client_ids), key=lambda c: -trace.client_ids.index(c.pk)),
+        **_course(trace, address.cleaned_data),
+        **_relatives(trace),
     }
+    context["client"] = next(iter(context["clients"]), None)
     return render_live(request, "trace.html", context)
 
 
-def _shown(trace: Trace) -> QuerySet[StoredEvent]:
-    """A wait is left out unless it has a finding: the call that it announced follows, or is shown as in flight."""
-    overdue = [finding.onset for finding in trace.findings.all() if finding.is_about_wait]
-    return StoredEvent.objects.filter(~Q(kind="wait") | Q(position__in=overdue), trace=trace)
+@require_safe
+@never_cache
+def chart(request: HttpRequest, pk: int) -> HttpResponse:
+    trace = get_object_or_404(Trace.objects.only("events", "llm_calls"), pk=pk)
+    points = outline.usage(pk, trace.events, trace.llm_calls)
+    series = {
+        "position": [point.last for point in points],
+        "context": [point.context for point in points],
+        "window": [point.context_window for point in points],
+        "input": list(accumulate(point.input_tokens for point in points)),
+        "output": list(accumulate(point.output_tokens for point in points)),
+        "merged": any(point.calls > 1 for point in points),
+    }
+    return JsonResponse(series)
 
 
-def _rows(trace: Trace, start: int | None) -> list[Row]:
-    if start is None:
-        stored = list(_shown(trace).order_by("-position")[:PAGE_SIZE])[::-1]
+def _trace(trace_id: str) -> Trace:
+    """With only the findings that matter most, in the order of `Trace.verdict`: a long run may have thousands."""
+    holds = Q(recovered_at=None, dismissed_at=None)
+    ranked = Finding.objects.filter(trace__trace_id=trace_id).alias(held=holds, certain=Q(level="looping"))
+    ranked = ranked.alias(unmarked=Q(dismissed_at=None)).order_by("-held", "-unmarked", "-certain", "-index")
+    foremost = Finding.objects.filter(pk__in=ranked.values("pk")[:FINDINGS])
+    traces = Trace.objects.select_related("analysis").defer("analysis__state", "span_memory")
+    traces = traces.prefetch_related(Prefetch("findings", foremost.select_related("silence")), "commands")
+    return get_object_or_404(traces, trace_id=trace_id)
+
+
+def _course(trace: Trace, asked: dict[str, Any]) -> dict[str, Any]:
+    """The laps, the graph and the page of steps, which all come from the outline."""
+    course = outline.Outline.read(trace.pk, trace.analysis.cursor)
+    transitions = msgspec.json.decode(trace.analysis.graph, type=Graph) if trace.analysis.graph else Graph([], [])
+    verdict, start = trace.verdict, asked.get("at")
+    loops = _loops(trace, course, asked.get("loop", trace.events if start is None else start))
+    main = loops.get(verdict.key) if verdict else None
+    ring = msgspec.convert(verdict.cycle, list[Node]) if verdict and verdict.holds else []
+    cycle = list(zip(ring, ring[1:] + ring[:1], strict=True))
+    is_capped = trace.status == "cap_hit" and not (verdict and verdict.holds and not verdict.is_about_wait)
+    last_cycle = laps.at_the_end(course) if is_capped else None
+    if last_cycle:
+        main = last_cycle
+        hops = [hop for step in main.steps(main.count) for hop in course.edges_of(step)]
+        cycle = [(transitions.nodes[source], transitions.nodes[target]) for source, target in hops]
+    # The last cycle is not folded: no detector has said that its laps bring nothing new.
+    folds = list(loops.values())
+    edge, is_filtered = _edge(transitions, asked), "source" in asked or "target" in asked
+    if edge:
+        page = steps.along(
+            trace, course, (transitions.nodes.index(edge.source), transitions.nodes.index(edge.target)), start
+        )
     else:
-        stored = list(_shown(trace).filter(position__gte=start).order_by("position")[:PAGE_SIZE])
-    events = [(row, StoredEvent.decode(row.body)) for row in stored]
-    return [
-        Row(row.position, event, row.received_at if event.ts is None else datetime.fromtimestamp(event.ts, UTC))
-        for row, event in events
-    ]
+        page = steps.folded(trace, folds, start)
+    chosen = next((loop for loop in folds if loop.start == asked.get("loop")), main)
+    return {
+        "drawing": graph.draw(transitions, cycle) if transitions.nodes else None,
+        "edge_count": len(transitions.edges),
+        "edges": sorted(transitions.edges, key=lambda edge: -edge.count)[:LISTED_EDGES],
+        "edge": edge,
+        "edge_is_unknown": is_filtered and not edge,
+        "cycle": cycle,
+        "is_capped": is_capped,
+        "last_cycle": last_cycle,
+        "compared": _compare(trace, chosen, asked, latest=chosen is last_cycle) if chosen else None,
+        "page": page,
+        "following": start is None,
+    }
 
 
-def _earlier(trace: Trace, first: int) -> int | None:
-    before = _shown(trace).filter(position__lt=first).order_by("-position").values_list("position", flat=True)
-    return min(before[:PAGE_SIZE], default=None)
-
-
-def _drawing(trace: Trace) -> graph.Drawing | None:
-    if not trace.analysis.graph:
-        return None
-    transitions = msgspec.json.decode(trace.analysis.graph, type=Graph)
+def _loops(trace: Trace, course: outline.Outline, near: int) -> dict[int, laps.Laps]:
+    """The laps of the verdict and of the findings nearest to a position, by their findings' keys."""
     verdict = trace.verdict
-    cycle = msgspec.convert(verdict.cycle, list[Node]) if verdict and verdict.holds else []
-    return graph.draw(transitions, cycle) if transitions.nodes else None
+    found = [finding for finding in trace.findings.all() if not finding.is_about_wait]
+    found.sort(key=lambda finding: (finding != verdict, abs(finding.onset - near)))
+    loops = {f.key: laps.of_loop(course, f.onset, f.recovered_at) for f in found[:_FOLDED_LOOPS]}
+    return {key: loop for key, loop in loops.items() if loop}
+
+
+def _edge(transitions: Graph, asked: dict[str, Any]) -> Edge | None:
+    wanted = [tuple(asked.get(end, "").split(":", 1)) for end in ("source", "target")]
+    return next((e for e in transitions.edges if [(n.kind, n.name) for n in (e.source, e.target)] == wanted), None)
+
+
+def _compare(trace: Trace, loop: laps.Laps, asked: dict[str, Any], *, latest: bool) -> Compared:
+    """By default two laps that stay as they are while the loop goes on."""
+    usual = loop.count - 1 if latest else 1
+    one, other = (min(max(n, 1), loop.count) for n in (asked.get("lap", usual), asked.get("against", usual + 1)))
+    rows = {row.position: row for row in steps.read(trace, loop.positions(one) + loop.positions(other))}
+    pairs = [(rows[a], rows[b]) for a, b in zip(loop.positions(one), loop.positions(other), strict=True)]
+    values = comparison.compare([(before.event, after.event) for before, after in pairs])
+    return Compared(loop, (one, other), [(*pair, step) for pair, step in zip(pairs, values, strict=True)])
+
+
+def _relatives(trace: Trace) -> dict[str, Any]:
+    children = Trace.objects.filter(parent_trace_id=trace.trace_id)
+    session = Trace.objects.none()
+    if trace.session_id:
+        session = Trace.objects.filter(session_id=trace.session_id, environment=trace.environment)
+        session = session.exclude(pk=trace.pk).exclude(parent_trace_id=trace.trace_id)
+    parents = Trace.objects.filter(trace_id=trace.parent_trace_id) if trace.parent_trace_id else Trace.objects.none()
+    return {
+        "parent": parents.only("trace_id", "workflow").first(),
+        "children": children.detailed().order_by("-pk")[:RELATIVES],
+        "child_count": children.count(),
+        "session": session.detailed().order_by("-pk")[:RELATIVES],
+        "session_count": session.count(),
+    }
