@@ -10,7 +10,13 @@ from monitor.incidents.ledger import Action, Ledger, locked
 from monitor.incidents.patterns import Pattern, pattern_of
 from monitor.models import Finding, Incident, Silence, Trace
 
-UNMARKED = {"dismissed_at": None, "dismissed_by": "", "dismissed_why": "", "silence_id": None, "by_silence": False}
+_UNMARKED: dict[str, object] = {
+    "dismissed_at": None,
+    "dismissed_by": "",
+    "dismissed_why": "",
+    "silence_id": None,
+    "by_silence": False,
+}
 _FIELDS = [field.name for field in Finding._meta.fields if field.name not in ("id", "trace", "key", "found_at")]
 
 
@@ -79,11 +85,11 @@ def _mark(members: list[_Member], ledger: Ledger, unmark: bool) -> None:
     in_force = Silence.objects.filter(key__in={member.key for member in members}, ended_at=None, until__gt=ledger.now)
     silences = {silence.key: silence for silence in in_force}
     for finding, was, _, _, key in members:
-        mark = UNMARKED
+        mark = _UNMARKED
         if was and was.dismissed_at and not unmark and (not was.by_silence or (was.silence and was.silence.key == key)):
-            mark = {name: getattr(was, name) for name in UNMARKED}
+            mark = {name: getattr(was, name) for name in _UNMARKED}
         elif silence := silences.get(key):
-            mark = dict(zip(UNMARKED, (ledger.now, silence.actor, silence.why, silence.pk, True), strict=True))
+            mark = dict(zip(_UNMARKED, (ledger.now, silence.actor, silence.why, silence.pk, True), strict=True))
         for name, value in mark.items():
             setattr(finding, name, value)
 
