@@ -17,7 +17,7 @@ from ninja.errors import HttpError, ValidationError
 from ninja.parser import Parser
 from ninja.security import HttpBearer
 
-from api import audit, incidents, interventions, traces
+from api import audit, exports, incidents, interventions, traces
 from api.errors import Refused, bearer_digest, database_down, require_kind
 from monitor.events import clean_text
 from monitor.models import Key
@@ -54,6 +54,7 @@ api = NinjaAPI(
 )
 api.add_router("", traces.router)
 api.add_router("", audit.router)
+api.add_router("", exports.router)
 api.add_router("", interventions.router)
 api.add_router("", incidents.router)
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
+from monitor.detection import Settings
 from monitor.events import Event, InvalidEvent, Kind, clean_event
 from monitor.logs.records import Record, records
 from monitor.logs.window import Window
@@ -35,6 +36,8 @@ class Entry(msgspec.Struct, array_like=True):
     line: int
     hook: Hook | None = None
     nanos: int = 0  # Orders times that are too close for a float to tell apart.
+    is_ordered: bool = False  # Its place in the file holds, whatever its time.
+    settings: Settings | None = None  # Those of its workflow, in an exported fixture.
 
 
 @dataclass
@@ -62,11 +65,18 @@ class Interpreter:
     def _listed(self, raw: dict[str, Any], key: str, line: int) -> Iterator[Entry | InvalidEvent]:
         # One time or id on every step would hide the pace, or make duplicates of all but the first.
         shared = {name: raw[name] for name in _SHARED if name in raw}
+        try:
+            settings = msgspec.convert(raw.get("settings"), Settings | None) if raw.get("ordered") is True else None
+        except msgspec.ValidationError as error:
+            settings = None
+            yield InvalidEvent(f"`settings`: {str(error)[:300]}")
         for number, step in enumerate(raw[key], start=1):
             if isinstance(step, dict):
                 entry = self._entry({**shared, **step}, line)
             else:
                 entry = InvalidEvent("not a JSON object")
+            if isinstance(entry, Entry):
+                entry.is_ordered, entry.settings = raw.get("ordered") is True, settings
             yield entry if isinstance(entry, Entry) else InvalidEvent(f"item {number} of `{key}`: {entry}")
 
     def _entry(self, raw: dict[str, Any], line: int) -> Entry | InvalidEvent:

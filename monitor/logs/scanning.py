@@ -1,10 +1,11 @@
 """The detectors run over a log."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain, islice
 
 import msgspec
 
-from monitor.detection import Engine, Finding
+from monitor.detection import Engine, Finding, Settings
 from monitor.logs.reading import Log
 from monitor.pricing import price
 
@@ -19,12 +20,13 @@ class Scanned(msgspec.Struct):
         return any(finding.level == "looping" for finding in self.findings)
 
 
-def scan(log: Log, new_engine: Callable[[], Engine]) -> Iterator[Scanned]:
+def scan(log: Log, new_engine: Callable[[Settings], Engine]) -> Iterator[Scanned]:
     """One trace at a time, so that only one engine's state is in memory."""
     done = 0
     for trace_id, entries in log.spool.traces():
-        engine = new_engine()
-        for entry in entries:
+        first = list(islice(entries, 1))
+        engine = new_engine(next((entry.settings for entry in first if entry.settings), Settings()))
+        for entry in chain(first, entries):
             engine.feed(price(entry.event))
             done += 1
             if log.progress.is_due():

@@ -58,7 +58,7 @@ class Spool:
         # Chained, so that the tenth copy of a step has another id than the first, and the same one on every reading.
         chain = (trace.chain if trace.file == file else b"") + msgspec.json.encode(event, order="sorted")
         trace.file, trace.chain = file, blake2b(chain, digest_size=16).digest()
-        trace.timed = trace.timed and event.ts is not None
+        trace.timed = trace.timed and event.ts is not None and not entry.is_ordered
         event.id = event.id or trace.chain.hex()
         key = (self.size, trace.number, event.id, event.ts, entry.nanos)
         self._db.execute("INSERT INTO keys VALUES (?, ?, ?, ?, ?)", key)

@@ -4,6 +4,8 @@ import atexit
 import os
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ._control import Control
 from ._http import Server
@@ -22,6 +24,7 @@ class Client:
         self.settings = settings
         self.is_online = settings.key is not None
         self.is_current = True
+        self.is_stand_in = False
         server = Server(settings)
         self.outbox: Outbox = previous.outbox if previous else Outbox(Wire(settings), id_prefix=os.urandom(8).hex())
         self.sender: Sender = previous.sender if previous else Sender(self.outbox, server)
@@ -60,6 +63,9 @@ class Client:
             self.is_online = False
             self.control.blocks.stop_waiting()
             logger.warning("Loopwatch cannot start a thread (%s), so nothing is sent.", error)
+
+    def note_end(self, status: str, error: object) -> None:
+        """A run has ended. Only a stand-in has a use for that."""
 
     def close(self) -> None:
         self.is_current = False
@@ -113,7 +119,9 @@ def init(
     )
     with _lock:
         _settings = settings
-        if _client and (_client.settings.url, _client.settings.key) == (settings.url, settings.key):
+        if _client and _client.is_stand_in:
+            _client.adopt(settings)
+        elif _client and (_client.settings.url, _client.settings.key) == (settings.url, settings.key):
             _client.adopt(settings)
         else:
             _client = Client(settings, _client)
@@ -143,6 +151,19 @@ def connect_early() -> None:
     """Start polling ahead of the first run, if the environment leaves no doubt about where."""
     if os.getenv("LOOPWATCH_URL") and os.getenv("LOOPWATCH_KEY"):
         get_client()
+
+
+@contextmanager
+def standing_in(client: Client) -> Iterator[None]:
+    """New runs use this client, whatever `init` is told meanwhile."""
+    global _client
+    with _lock:
+        usual, _client = _client, client
+    try:
+        yield
+    finally:
+        with _lock:
+            _client = usual
 
 
 def reset() -> None:

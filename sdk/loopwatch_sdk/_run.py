@@ -249,6 +249,7 @@ class Run:
         if os.getpid() == self._pid:  # A forked child that leaves the block does not speak for its parent.
             self._record("end", {"status": status, "error": error})
         self._has_ended = True
+        self._client.note_end(status, error)
         if self._client.is_current:
             self._client.control.forget(self._orders)
 

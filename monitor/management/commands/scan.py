@@ -1,7 +1,6 @@
 import json
 import sys
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import IO, Any, cast
 
 import msgspec
@@ -20,9 +19,7 @@ class Command(LogCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         super().add_arguments(parser)
         parser.add_argument("--json", action="store_true", help="print one line of JSON for each trace")
-        parser.add_argument(
-            "--sensitivity", choices=["low", "normal", "high"], default="normal", help="high calls a loop sooner"
-        )
+        parser.add_argument("--sensitivity", choices=["low", "normal", "high"], help="high calls a loop sooner")
         parser.add_argument(
             "--polling-tool", action="append", metavar="NAME", help="a tool that is meant to repeat; may be given again"
         )
@@ -60,6 +57,9 @@ class Command(LogCommand):
         return report.looping > 0
 
 
-def _engines(options: dict[str, Any]) -> Callable[[], Engine]:
-    settings = Settings(sensitivity=options["sensitivity"], polling_tools=frozenset(options["polling_tool"] or ()))
-    return partial(Engine, settings, embed=None if options["no_semantic"] else embedding.load())
+def _engines(options: dict[str, Any]) -> Callable[[Settings], Engine]:
+    """An option overrides what a fixture says of its workflow."""
+    embed = None if options["no_semantic"] else embedding.load()
+    given = {"sensitivity": options["sensitivity"], "polling_tools": frozenset(options["polling_tool"] or ())}
+    chosen = {name: value for name, value in given.items() if value}
+    return lambda settings: Engine(msgspec.structs.replace(settings, **chosen), embed=embed)

@@ -1,0 +1,69 @@
+"""The graph, cycles and findings of a trace as JSON, for the record of an incident."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import msgspec
+from django.utils import timezone
+
+from monitor.detection import Graph, Node
+from monitor.models import Analysis, Finding, Trace
+
+CYCLES = 100  # A dense graph has more than could ever be listed.
+
+_TRACE = (
+    *("trace_id", "workflow", "version", "environment", "session_id", "parent_trace_id", "status", "max_steps"),
+    *("first_event_at", "last_event_at", "ended_at", "events", "steps", "tool_calls", "llm_calls", "input_tokens"),
+    *("output_tokens", "cost_usd", "unpriced_calls", "dropped_events"),
+)
+_FINDING = (
+    *("id", "kind", "level", "summary", "cause", "fix", "onset", "index", "evidence", "recovered_at"),
+    *("dismissed_at", "cycle", "repeats", "wasted_tokens", "wasted_usd"),
+)
+
+Ring = tuple[Node, ...]
+
+
+def write(trace: Trace) -> bytes:
+    analysed, stored = Analysis.objects.values_list("cursor", "graph").get(trace=trace)
+    graph = msgspec.json.decode(stored, type=Graph) if stored else Graph([], [])
+    findings = list(trace.findings.all())
+    record = {
+        **{name: None if (value := getattr(trace, name)) == "" else value for name in _TRACE},
+        "analysed": analysed,
+        "exported_at": timezone.now(),
+        "nodes": graph.nodes,
+        "edges": graph.edges,
+        "cycles": _cycles(graph, findings),
+        "findings": [{name: getattr(finding, name) for name in _FINDING} for finding in findings],
+    }
+    return msgspec.json.format(msgspec.json.encode(record)) + b"\n"
+
+
+def _cycles(graph: Graph, findings: list[Finding]) -> list[dict[str, object]]:
+    """Those of the findings, and then the graph's other rings."""
+    cycles: dict[Ring, list[Finding]] = {}
+    for finding in findings:
+        if finding.cycle:
+            cycles.setdefault(_rotated(msgspec.convert(finding.cycle, Ring)), []).append(finding)
+    for ring in islice(_rings(graph), CYCLES):
+        cycles.setdefault(ring, [])
+    return [
+        {"nodes": ring, "stuck": any(finding.holds for finding in found), "findings": [finding.pk for finding in found]}
+        for ring, found in cycles.items()
+    ]
+
+
+def _rings(graph: Graph) -> Iterator[Ring]:
+    """The shortest ring through each edge, busiest edge first."""
+    import networkx  # Slow to import, and few requests need it.
+
+    network = networkx.DiGraph([(edge.source, edge.target) for edge in graph.edges])
+    paths = dict(networkx.all_pairs_shortest_path(network))
+    edges = sorted(graph.edges, key=lambda edge: -edge.count)
+    ways_back = (paths[edge.target].get(edge.source) for edge in edges)
+    return iter(dict.fromkeys(_rotated(tuple(way)) for way in ways_back if way))
+
+
+def _rotated(ring: Ring) -> Ring:
+    return min(ring[at:] + ring[:at] for at in range(len(ring)))
