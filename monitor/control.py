@@ -5,9 +5,10 @@ Each command returns whether it changed anything.
 """
 
 from collections.abc import Collection, Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from django.db import connection, transaction
+from django.db.models.functions import Now
 from django.utils import timezone
 
 from monitor import audit, durations, notices
@@ -86,7 +87,7 @@ def pause(trace: Trace, actor: str, reason: str = "", limit: timedelta = DEFAULT
     lock()
     if not _can_obey(trace) or _in_force(trace, Command.Action.PAUSE):
         return False
-    _record(trace, Command.Action.PAUSE, "paused", actor, reason, expires_at=timezone.now() + limit)
+    _record(trace, Command.Action.PAUSE, "paused", actor, reason, limit)
     return True
 
 
@@ -120,7 +121,7 @@ def expire_pauses() -> None:
         # In the order in which a poll that confirms their delivery locks them.
         for paused in due.select_related("trace").select_for_update(of=["self"], no_key=True).order_by("pk"):
             if paused.trace.is_open and paused.expires_at:
-                limit = durations.write(max(paused.expires_at - paused.requested_at, timedelta(seconds=1)))
+                limit = durations.write(paused.expires_at - paused.requested_at)
                 halt(paused.trace, audit.SYSTEM, f"Paused by {paused.actor} and not resumed within {limit}")
         due.update(expires_at=None)
 
@@ -174,8 +175,9 @@ def _in_force(trace: Trace, action: str) -> Command | None:
     return Command.objects.filter(trace=trace, action=action, lifted_by=None).first()
 
 
-def _record(trace: Trace, action: str, done: str, actor: str, text: str, expires_at: datetime | None = None) -> Command:
+def _record(trace: Trace, action: str, done: str, actor: str, text: str, limit: timedelta | None = None) -> Command:
     text = clean_text(text).strip()
     audit.record(actor, done, trace.trace_id, text, trace.get_absolute_url())
     announce([trace.pk])
+    expires_at = None if limit is None else Now() + limit
     return Command.objects.create(trace=trace, action=action, actor=actor, text=text, expires_at=expires_at)

@@ -1,0 +1,102 @@
+"""Pause, steer, bulk halts and blocks in a real browser."""
+
+from urllib.parse import quote
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.browser import logged_in_page
+from tests.support.events import end, failing_calls, message, new_id
+
+MARKUP = "<img src=x onerror=alert(1)>\"'"
+
+
+@pytest.fixture(autouse=True)
+def no_block_left(stack):
+    yield
+    for block in stack.request("GET", "/api/v1/blocks", key=stack.operator_key).json()["items"]:
+        stack.request("POST", f"/api/v1/blocks/{block['id']}/lift", key=stack.operator_key)
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name, exact=True).click()
+
+
+def deliver(stack, trace):
+    commands = stack.poll(traces=[trace])["commands"]
+    stack.poll(traces=[trace], seen=[command["id"] for command in commands])
+    return [(command["action"], command["text"]) for command in commands]
+
+
+def test_pause_steer_and_resume(stack, page):
+    trace, dialog = new_id(), page.get_by_role("dialog")
+    stack.send(message(trace))
+    page.goto(f"/traces/{trace}/")
+    press(page, "Pause")
+    dialog.get_by_label("unless resumed within").select_option("5 minutes")
+    press(dialog, "Pause")
+    expect(page.locator("#pause")).to_contain_text("not delivered yet. It becomes a halt in 4 min")
+
+    press(page, "Steer")
+    dialog.get_by_label("Message").fill(MARKUP)
+    press(dialog, "Send")
+    expect(page.locator("#steer")).to_contain_text(f"Message not delivered yet: {MARKUP}")
+    assert deliver(stack, trace) == [("pause", ""), ("steer", MARKUP)]
+    expect(page.locator("#steer")).to_contain_text("Message delivered")
+    expect(page.locator("#pause")).to_contain_text("Paused by admin.")
+
+    press(page, "Resume")
+    press(dialog, "Resume")
+    expect(page.locator("#pause")).to_be_hidden()
+    assert stack.trace(trace)["pause"] is None
+
+
+def test_a_selection_survives_refreshes_and_is_halted_with_a_block(browser, stack, page):
+    workflow, traces = new_id(MARKUP), [new_id() for _ in range(3)]
+    for trace in traces:
+        stack.send(*failing_calls(trace, workflow=workflow, version=MARKUP, environment=MARKUP))
+    board = f"/?workflow={quote(workflow)}"
+    page.goto(board)
+    expect(page.locator("#trouble [data-trace-id]")).to_have_count(3)
+    page.locator("#trouble").get_by_label("Select all").check()
+    page.get_by_label(f"Select {traces[2]}").uncheck()
+    page.evaluate("document.activeElement.blur()")
+    stack.send(end(traces[1]))
+    expect(page.locator(f'#trouble [data-trace-id="{traces[1]}"]')).to_contain_text("Completed")
+    expect(page.get_by_label(f"Select {traces[1]}")).to_be_checked()
+    expect(page.locator("#selection")).to_contain_text("2 selected")
+
+    press(page, "Review and halt")
+    expect(page.get_by_role("row", name=traces[1])).to_contain_text("already ended")
+    page.get_by_label(workflow[:30]).select_option("version")
+    press(page, "Halt 1 trace")
+    result = page.get_by_role("row", name=traces[0])
+    expect(result).to_contain_text("Requested")
+    deliver(stack, traces[0])
+    expect(result).to_contain_text("Delivered")
+    stack.send(end(traces[0], "halted"))
+    expect(result).to_contain_text("Stopped")
+    assert stack.trace(traces[2])["halt"] is None
+
+    banner = page.locator(".standing")
+    stack.send(message(new_id(), workflow=workflow, version=MARKUP, environment=MARKUP))
+    expect(banner).to_contain_text(f"{workflow} version {MARKUP} in {MARKUP}")
+    expect(banner).to_contain_text("1 run refused")
+    with logged_in_page(browser, stack) as colleague:
+        colleague.get_by_role("button", name="Lift").click()
+        expect(banner).to_be_hidden()
+
+
+def test_a_block_from_the_trace_page_and_a_halt_of_a_filter(stack, page):
+    workflow, trace = new_id(), new_id()
+    stack.send(message(trace, workflow=workflow, version="v7"))
+    page.goto(f"/traces/{trace}/")
+    press(page, "Block new runs")
+    page.get_by_label("Only version v7").check()
+    press(page.get_by_role("dialog"), "Block")
+    expect(page.locator(".standing")).to_contain_text(f"{workflow} version v7 are blocked for another 59 min")
+
+    page.goto(f"/traces/?workflow={workflow}")
+    page.get_by_role("link", name="Halt all that match").click()
+    press(page, "Halt 1 trace")
+    expect(page.get_by_role("row", name=trace)).to_contain_text("Requested")
