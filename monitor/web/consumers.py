@@ -50,7 +50,7 @@ class LiveConsumer(AsyncJsonWebsocketConsumer):
         """Asks the database afresh, so that logging out or losing access in any process closes the socket."""
         session = import_module(settings.SESSION_ENGINE).SessionStore(self.scope["session"].session_key)
         try:
-            user = await get_user({**self.scope, "session": session})  # type: ignore[arg-type]
+            user = await get_user({**self.scope, "session": session})
         except DatabaseError:
             return False
         return user.is_authenticated
