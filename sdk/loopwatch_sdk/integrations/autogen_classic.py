@@ -4,12 +4,9 @@ It patches, because the official logger has one slot, is told of a model call on
 `send` and `receive` stay as they are: a chat recurses through them, and a frame more would make it overflow sooner.
 """
 
-import contextlib
 import copy
 import functools
 import importlib
-import json
-import uuid
 from collections.abc import Awaitable
 from contextvars import ContextVar
 from typing import Any
@@ -83,7 +80,7 @@ def _message(recipient: Any, /, message: Any, sender: Any, *args: Any, **kwargs:
     message = message if isinstance(message, dict) else {"content": message}
     calls = message.get("tool_calls") or ([message["function_call"]] if message.get("function_call") else [])
     if isinstance(chat := _core.framework_run(), _Chat):
-        chat.requester, chat.batch = sender.name if calls else None, uuid.uuid4().hex if len(calls) > 1 else None
+        chat.requester, chat.batch = sender.name if calls else None, _core.new_batch(len(calls))
     content = message.get("content")
     if message.get("role") in ("tool", "function") or (calls and not content):
         return  # Recorded as tool calls.
@@ -171,8 +168,7 @@ def _tool_call(agent: Any, /, func_call: dict[str, Any], *args: Any, **kwargs: A
     run, name, arguments = current.get(), func_call.get("name"), func_call.get("arguments")
     if run is None or is_watched(agent.function_map.get(name)):
         return None
-    with contextlib.suppress(TypeError, ValueError):  # A model may write broken JSON.
-        arguments = json.loads(arguments or "{}")
+    arguments = _core.read_arguments(arguments)
     chat = _core.framework_run()
     requester, batch = (chat.requester, chat.batch) if isinstance(chat, _Chat) else (None, None)
     return _core.FrameworkToolCall(run, name, arguments, _read_outcome, agent=requester or agent.name, batch=batch)

@@ -3,10 +3,7 @@
 It patches, because the event bus tells of a step later and on another thread, and the hooks miss a failed model call.
 """
 
-import contextlib
 import importlib
-import json
-import uuid
 from contextvars import ContextVar
 from typing import Any
 
@@ -166,7 +163,7 @@ def _usage(llm: Any, /, usage_data: Any) -> None:
 
 
 def _new_batch(executor: Any, /, tool_calls: list[Any]) -> None:
-    _batch.set(uuid.uuid4().hex if len(tool_calls) > 1 else None)
+    _batch.set(_core.new_batch(len(tool_calls)))
 
 
 def _native_tool_call(executor: Any, /, tool_call: Any) -> Scope | None:
@@ -175,8 +172,7 @@ def _native_tool_call(executor: Any, /, tool_call: Any) -> Scope | None:
     _, name, arguments = call
     if name in _DELEGATIONS:
         return None
-    with contextlib.suppress(TypeError, ValueError):  # A model may write broken JSON.
-        arguments = json.loads(arguments)
+    arguments = _core.read_arguments(arguments)
 
     def read(outcome: dict[str, Any]) -> tuple[object, object]:
         return _outcome(outcome["result"], outcome.get("tool_failure"))

@@ -56,7 +56,7 @@ def install(module: Any) -> None:
         _core.patch(model, f"{prefix}generate", _Generation)
         _core.patch(model, f"{prefix}stream", _streamed_call)
         _core.patch(model, f"{prefix}stream", _stream)
-        _core.patch(model, f"{prefix}batch", _Batch)
+        _core.patch(model, f"{prefix}batch", _model_batch)
         _core.patch(chain, f"{prefix}batch", functools.partial(_chain_batch, model))
         _core.patch(chain, f"{prefix}invoke", functools.partial(_chain, model))
         _core.patch(chain, f"{prefix}stream", functools.partial(_chain, model))
@@ -135,7 +135,7 @@ def _new_input(given: Any) -> list[object]:
 class _Batch(Invocation):
     """One run, so that a halt covers every input."""
 
-    def __init__(self, model: Any, /, inputs: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, model: Any, inputs: Any) -> None:
         super().__init__("langchain", type(model).__name__, {"inputs": inputs})
         self.step = Branch(uuid.uuid4().hex, {})
 
@@ -168,6 +168,10 @@ def _chain(model_class: type, chain: Any, /, input: Any, *args: Any, **kwargs: A
     return None
 
 
+def _model_batch(model: Any, /, inputs: Any, *args: Any, **kwargs: Any) -> Scope | None:
+    return _Batch(model, inputs) if inputs else None
+
+
 def _chain_batch(model_class: type, chain: Any, /, inputs: Any, *args: Any, **kwargs: Any) -> Scope | None:
     return _chain(model_class, chain, {"inputs": inputs}) if inputs else None
 
@@ -182,7 +186,8 @@ class _ModelCall(_core.ModelCall):
         self._replies: list[Any] = []
 
     def returned(self, result: Any) -> None:
-        self._replies = [generation.message for generation in result.generations[:1]]
+        with _core.contained():
+            self._replies = [generation.message for generation in result.generations[:1]]
 
     def after(self, result: Any, error: BaseException | None) -> None:
         super().after(result, error)
