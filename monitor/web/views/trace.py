@@ -16,7 +16,9 @@ from monitor.detection import Edge, Graph, Node
 from monitor.events import clean_text
 from monitor.models import Client, Finding, Trace, Workflow
 from monitor.web import comparison, graph, laps, steps
+from monitor.web.laps import Laps
 from monitor.web.live import render_live
+from monitor.web.steps import Row
 
 FINDINGS = 21
 RELATIVES = 20
@@ -37,9 +39,9 @@ class Address(forms.Form):
 
 
 class Compared(NamedTuple):
-    laps: laps.Laps
+    laps: Laps
     numbers: tuple[int, int]
-    steps: list[tuple[steps.Row, steps.Row, list[comparison.Value]]]
+    steps: list[tuple[Row, Row, list[comparison.Value]]]
 
     @property
     def differs(self) -> bool:
@@ -134,7 +136,7 @@ def _course(trace: Trace, asked: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _loops(trace: Trace, course: outline.Outline, near: int) -> dict[int, laps.Laps]:
+def _loops(trace: Trace, course: outline.Outline, near: int) -> dict[int, Laps]:
     """The laps of the verdict and of the findings nearest to a position, by their findings' keys."""
     verdict = trace.verdict
     found = [finding for finding in trace.findings.all() if not finding.is_about_wait]
@@ -148,7 +150,7 @@ def _edge(transitions: Graph, asked: dict[str, Any]) -> Edge | None:
     return next((e for e in transitions.edges if [(n.kind, n.name) for n in (e.source, e.target)] == wanted), None)
 
 
-def _compare(trace: Trace, loop: laps.Laps, asked: dict[str, Any], *, latest: bool) -> Compared:
+def _compare(trace: Trace, loop: Laps, asked: dict[str, Any], *, latest: bool) -> Compared:
     """By default two laps that stay as they are while the loop goes on."""
     usual = loop.count - 1 if latest else 1
     one, other = (min(max(n, 1), loop.count) for n in (asked.get("lap", usual), asked.get("against", usual + 1)))
