@@ -151,6 +151,7 @@ def _is_return(member: _Member, incident: Incident) -> bool:
 def _open(incident: Incident | None, member: _Member, began: origin.Origin | None, ledger: Ledger) -> Incident:
     if incident:
         is_unmarked = member.was and member.was.dismissed_at
+        began = None if began == incident.began_with else began
         with_change = f"It returned with {origin.describe(began)}." if began else "The pattern returned."
         ledger.note(incident, Action.REOPENED, note="A finding counts as a loop again." if is_unmarked else with_change)
     else:

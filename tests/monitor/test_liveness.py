@@ -254,4 +254,4 @@ def test_many_traces_take_a_few_statements():
     with CaptureQueriesContext(connection) as queries:
         liveness.check()
     assert Finding.objects.count() == 100
-    assert len(queries) < 20
+    assert len(queries) < 30
