@@ -80,17 +80,19 @@ def test_steps_that_interrupt_a_loop_are_counted_apart(admin_client):
 
 
 def test_reworded_laps_fold_and_any_two_can_be_compared(admin_client):
-    ask = "Could you confirm which database schema we should use for the orders table before I go on, {}?"
-    answer = "I need you to tell me first which schema the orders table is meant to have in the end, {}."
-    names = [first + second for first in ("dear", "good", "kind", "old", "wise") for second in ("pal", "sir", "chum")]
-    talk = [
-        (message("t", ask.format(n), agent="a", to="b"), message("t", answer.format(n), agent="b", to="a"))
-        for n in names
-    ]
-    analysed(*(event for pair in talk for event in pair))
-    page = admin_client.get("/traces/t/?lap=2&against=99")
+    ask = (
+        "{} confirm which database schema we should use for the orders table before I continue with the migration plan."
+    )
+    answer = "{} tell me first which schema the orders table is meant to have, and then I can continue with the script."
+    for opening in (["Please", "Kindly", "Now"][int(choice)] for choice in "012021102212001"):
+        store(
+            message("t", ask.format(opening), agent="a", to="b"),
+            message("t", answer.format(opening), agent="b", to="a"),
+        )
+    analysis.analyse(60)
+    page = admin_client.get("/traces/t/?lap=3&against=99")
     assert "These 2 steps × 15 with changes in the text" in words(page)
-    assert page.text.count("<del>dearsir</del>") == page.text.count("<ins>wisechum</ins>") == 2
+    assert page.text.count("<del>Now </del>") == page.text.count("<ins>Kindly </ins>") == 2
 
 
 def test_healthy_work_is_not_folded_and_pages_miss_nothing(admin_client):

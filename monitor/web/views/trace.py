@@ -1,7 +1,8 @@
 """One trace: its verdict, its laps, its transition graph, its tokens and its steps."""
 
+from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from django import forms
@@ -38,7 +39,8 @@ class Address(forms.Form):
     against = forms.IntegerField()
 
 
-class Compared(NamedTuple):
+@dataclass
+class Compared:
     laps: Laps
     numbers: tuple[int, int]
     steps: list[tuple[Row, Row, list[comparison.Value]]]
