@@ -19,7 +19,7 @@ from monitor.incidents.figures import Figures, figures_of
 
 router = Router(tags=["Incidents"])
 
-_ERRORS = {frozenset({400, 401, 403, 404, 409, 503}): schemas.Error}
+_ERRORS: dict[object, type[Schema]] = {frozenset({400, 401, 403, 404, 409, 503}): schemas.Error}
 _CHANGES_GIVEN = 200
 
 Until = Annotated[AwareDatetime, AfterValidator(actions.check_until)]

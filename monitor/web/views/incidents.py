@@ -79,7 +79,7 @@ def incident_page(request: HttpRequest, pk: int) -> HttpResponse:
         messages.info(request, "That incident is gone: its one suspect recovered, or its traces joined another.")
         return redirect("incidents")
     counting = incident.findings.filter(dismissed_at=None)
-    going_on = Q(status="running") & Exists(counting.filter(trace=OuterRef("pk"), recovered_at=None))
+    going_on = Q(Exists(counting.filter(trace=OuterRef("pk"), recovered_at=None)), status="running")
     traces = Trace.objects.filter(pk__in=counting.values("trace")).alias(goes_on=going_on).order_by("-goes_on", "-pk")
     shown = [*held_rows(request).get("members", []), *traces.values_list("pk", flat=True)[:TRACES_SHOWN]]
     rows = Trace.objects.detailed().in_bulk(shown)
