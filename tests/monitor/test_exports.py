@@ -9,6 +9,7 @@ import pytest
 from django.core.management import call_command
 
 from loopwatch_sdk.testing import Replay, assert_ends
+from monitor.events import STEP_KINDS
 from monitor.exports import fixture
 from monitor.models import Key, Workflow
 from tests.detection.test_kinds import LOOPS
@@ -92,6 +93,8 @@ def test_the_exported_test_fails_until_the_loop_is_fixed(tmp_path):
 
 def test_every_kind_of_loop_overruns_its_own_test(tmp_path):
     for name, (_, run) in LOOPS.items():
+        if not any(event["kind"] in STEP_KINDS for event in run):
+            continue  # A loop of failing model calls has no step to replay.
         exported = constants(save(analysed([{**event, "trace_id": name} for event in run]), "test", tmp_path))
 
         def as_recorded(replay, run=run, exported=exported):
