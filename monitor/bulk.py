@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from django.db import connection, transaction
-from django.db.models import Exists, FilteredRelation, OuterRef, Q
+from django.db.models import BooleanField, Exists, ExpressionWrapper, FilteredRelation, OuterRef, Q
 
 from monitor import audit, control, limits
 from monitor.events import clean_text
@@ -111,7 +111,7 @@ def _members(traces: TraceQuerySet, limit: int | None = None) -> list[Member]:
     rows = traces.annotate(its_halt=FilteredRelation("commands", condition=Q(commands__action="halt"))).values_list(
         *Member._fields[:-1],
         "status",
-        _HALTABLE,
+        ExpressionWrapper(_HALTABLE, BooleanField()),
         *(f"its_halt__{stage}_at" for stage in ("requested", "delivered", "stopped")),
     )
     return [Member._make([*row[:-5], _result(*row[-5:])]) for row in rows[:limit]]

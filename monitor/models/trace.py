@@ -53,7 +53,7 @@ class TraceQuerySet(models.QuerySet["Trace"]):
     def detailed(self) -> "TraceQuerySet":
         """With all that a row or an API answer shows, in a fixed number of queries."""
         return (
-            self.select_related("analysis", "heartbeat")
+            self.select_related("analysis", "heartbeat")  # type: ignore[no-redef]
             .annotate(process=Subquery(Client.objects.filter(pk=_LAST_CLIENT).values_list(_PROCESS)))
             .defer("span_memory", "names", "analysis__state", "analysis__graph")
             .prefetch_related(models.Prefetch("findings", Finding.objects.select_related("silence")), "commands")
