@@ -93,8 +93,8 @@ def test_the_exported_test_fails_until_the_loop_is_fixed(tmp_path):
 
 def test_every_kind_of_loop_overruns_its_own_test(tmp_path):
     for name, (_, run) in LOOPS.items():
-        if not any(event["kind"] in STEP_KINDS for event in run):
-            continue  # A loop of failing model calls has no step to replay.
+        if sum(event["kind"] in STEP_KINDS for event in run) < 2:
+            continue  # A loop of failing model calls, or within one message, has no lap of steps.
         exported = constants(save(analysed([{**event, "trace_id": name} for event in run]), "test", tmp_path))
 
         def as_recorded(replay, run=run, exported=exported):
