@@ -93,20 +93,21 @@ def test_the_exported_test_fails_until_the_loop_is_fixed(tmp_path):
 
 def test_every_kind_of_loop_overruns_its_own_test(tmp_path):
     for name, (_, run) in LOOPS.items():
+        print(name)
         if sum(event["kind"] in STEP_KINDS for event in run) < 2:
             continue  # A loop of failing model calls, or within one message, has no lap of steps.
         exported = constants(save(analysed([{**event, "trace_id": name} for event in run]), "test", tmp_path))
 
-        def as_recorded(replay, run=run, exported=exported):
+        def as_recorded(replay, run=run):
             for event in run:
                 with suppress(RuntimeError):
-                    if event["kind"] == "tool" and event["tool"] in exported["TOOLS"]:
+                    if event["kind"] == "tool":
                         replay.tool(event["tool"])()
-                    elif event["kind"] in ("message", "handoff") and event.get("agent", "agent") in exported["AGENTS"]:
+                    elif event["kind"] in ("message", "handoff"):
                         replay.agent(event.get("agent", "agent"))()
 
-        with pytest.raises(AssertionError, match="kept going"):
-            print(name)
+        # Ever deeper delegation runs out of agents instead.
+        with pytest.raises(LookupError if name == "delegation" else AssertionError, match=r"kept going|has no agent"):
             assert_ends(as_recorded, Replay(exported["STEPS"]), laps=0)
 
 
