@@ -146,7 +146,15 @@ class Engine:
 
     def _report(self, streak: Streak, level: Level, position: int) -> None:
         known = self._state.open
-        loop = name_loop(streak, self._state.trail, self._state.walk, self._state.progress.closing.token_at is not None)
+        # Any loop swells its context in time. One that is already proven as something else keeps its name.
+        is_named = known is not None and known.level == "looping" and known.kind != "context_drift"
+        loop = name_loop(
+            streak,
+            self._state.trail,
+            self._state.walk,
+            is_past_stop=self._state.progress.closing.token_at is not None,
+            is_drift=streak.is_drifting and not is_named,
+        )
         wording = explain(loop, streak.onset, self._state.framework)
         finding = Finding(
             key=streak.onset,

@@ -30,7 +30,7 @@ class Loop(msgspec.Struct, frozen=True):
     context: int
 
 
-def name_loop(streak: Streak, trail: list[Step], walk: Walk, is_past_stop: bool) -> Loop:
+def name_loop(streak: Streak, trail: list[Step], walk: Walk, *, is_past_stop: bool, is_drift: bool) -> Loop:
     """`trail` is the latest steps of the trace, of which the last is wasted."""
     steps = [step for step in trail if step.position >= streak.onset]
     wasted = [step for step in steps if step.verdict.is_waste]
@@ -46,7 +46,7 @@ def name_loop(streak: Streak, trail: list[Step], walk: Walk, is_past_stop: bool)
         kind, repeats = _COUNTING_KINDS[sign], last.verdict.times
     elif sign in _WAIT_KINDS:
         kind, repeats = _WAIT_KINDS[sign], streak.counts[sign]
-    elif streak.is_drifting:
+    elif is_drift:
         kind, repeats = "context_drift", streak.wanderings
     elif last.tool:
         kind = _call_kind(sign, lap)

@@ -85,6 +85,10 @@ ASKS = [
 FILES = [call("read", {"path": f"{item}.py"}, section) for item, section in zip(ITEMS[:4], SECTIONS, strict=False)]
 
 LOOPS = {
+    "misses that go on to swell the context": (
+        "empty_retry",
+        with_context([call("search", {"q": query}, []) for query in QUERIES * 4], 1000, 500),
+    ),
     "a failure that counts its tries": (
         "error_retry",
         each(lambda n, _: [call("db", {}, error=f"refused after {n}7ms")]),

@@ -1,6 +1,5 @@
 """The pytest file of a trace, pointed at a real LangChain agent."""
 
-
 import pytest
 
 from tests.frameworks.host import NO_TELEMETRY, python_of

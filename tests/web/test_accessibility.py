@@ -1,0 +1,69 @@
+"""Every page, filled with trouble and with markup in every field that an agent supplies."""
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect
+
+from tests.support.events import end, failing_calls, message, model_call, new_id
+from tests.support.waiting import until
+
+MARKUP = '"><img src=x class=injected>'
+
+
+@pytest.fixture(scope="module")
+def workflow(stack):
+    workflow = new_id(MARKUP)
+    described = dict.fromkeys(("version", "environment", "session_id", "framework", "agent"), MARKUP)
+    for ending in ("running", "paused", "halting", "halted", "cap_hit"):
+        trace = f"{ending} {workflow}"
+        stack.send(
+            {"trace_id": trace, "kind": "start", "workflow": workflow, "metadata": {MARKUP: MARKUP}, **described},
+            message(trace, MARKUP, to=MARKUP),
+            *(
+                e
+                for call in failing_calls(trace, tool=MARKUP, args=MARKUP, error=MARKUP)
+                for e in (model_call(trace), call)
+            ),
+            client={"id": MARKUP, "host": MARKUP, "pid": 7},
+        )
+        until(lambda trace=trace: stack.trace(trace)["findings"])
+        if action := {"paused": "pause", "halting": "halt", "halted": "halt"}.get(ending):
+            stack.act(trace, action, reason=MARKUP)
+        if ending in ("halted", "cap_hit"):
+            stack.send(end(trace, ending, error=MARKUP))
+    return workflow
+
+
+def check(page):
+    violations = Axe().run(page).response["violations"]
+    assert [(page.url, found["id"], found["nodes"][0]["html"][:200]) for found in violations] == []
+    assert page.locator(".injected").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), f"{page.url} scrolls sideways"
+
+
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 390)])
+def test_every_page_passes_axe_fits_the_screen_and_keeps_markup_as_text(page, workflow, scheme, width):
+    page.emulate_media(color_scheme=scheme)
+    page.set_viewport_size({"width": width, "height": 900})
+    menu = page.locator("header a").evaluate_all("links => links.map(link => link.pathname)")
+    page.get_by_role("searchbox").fill(workflow)
+    page.keyboard.press("Enter")
+    expect(page.locator("[data-trace-id]")).to_have_count(5)
+    check(page)
+    traces = page.locator("[data-trace-id] a").evaluate_all("links => links.map(link => link.pathname)")
+    page.locator("#trouble").get_by_role("button", name="Halt", exact=True).first.click()
+    check(page)
+
+    page.goto("/incidents/")
+    incident = page.locator("main a[href^='/incidents/']", has_text=MARKUP).first.get_attribute("href")
+    others = [incident, f"/halt/bulk/?incident={incident.split('/')[2]}", "/workflows/settings/?name=x"]
+    page.goto(others[1])
+    page.get_by_role("combobox").first.select_option(index=1)
+    if scheme == "dark":  # The last to need these traces running.
+        page.get_by_role("button", name="Halt").click()
+        page.wait_for_url("**/halts/*/")
+        check(page)
+    for path in dict.fromkeys([*menu, *traces, *others]):
+        if not path.startswith("/api/"):  # Swagger's page is not ours.
+            assert page.goto(path).status == 200, path
+            check(page)
