@@ -119,9 +119,8 @@ def init(
     )
     with _lock:
         _settings = settings
-        if (_client and _client.is_stand_in) or (
-            _client and (_client.settings.url, _client.settings.key) == (settings.url, settings.key)
-        ):
+        target = (settings.url, settings.key)
+        if _client and (_client.is_stand_in or (_client.settings.url, _client.settings.key) == target):
             _client.adopt(settings)
         else:
             _client = Client(settings, _client)
