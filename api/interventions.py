@@ -88,6 +88,8 @@ def preview_halt(request: HttpRequest, choice: Query[Choice]) -> dict[str, objec
     """What halting an incident or a filter would stop. It changes nothing."""
     if unknown := request.GET.keys() - Choice.model_fields.keys():  # Ignoring a misspelt one would widen the set.
         raise Refused(400, f"There is no filter `{clean_text(min(unknown))}`.")
+    if empty := [name for name, value in request.GET.items() if not str(value).strip()]:  # As from an unset variable.
+        raise Refused(400, f"The filter `{min(empty)}` is empty. Leave it out to match everything.")
     chosen = TraceFilter(request.GET)
     for name, problems in chosen.errors.items():
         raise Refused(400, f"`{name}`: {problems[0]}")
@@ -125,6 +127,8 @@ def list_blocks(request: HttpRequest) -> dict[str, object]:
 @router.post("/blocks", response={200: Block, **_ERRORS})
 def block(request: HttpRequest, body: NewBlock) -> models.Block:
     """Refuse new traces of a workflow for a time. Harmless to repeat."""
+    if problem := blocks.wrong_environment(body.workflow, body.environment or ""):
+        raise Refused(400, problem)
     target = (body.workflow, body.version or "", body.environment or "")
     return _find(blocks.block(*target, timedelta(seconds=body.seconds), _actor(request), body.reason or "").pk)
 

@@ -5,7 +5,7 @@ from datetime import date
 from django.db.models import Q
 
 from monitor.events import clean_text
-from monitor.models import AuditEntry
+from monitor.models import AuditEntry, BulkHalt
 
 SYSTEM = "Loopwatch"  # The actor of what happens by itself.
 SET_UP = "set-up"  # The maker of the first keys.
@@ -30,6 +30,9 @@ def search(
     entries = AuditEntry.objects.filter(**{lookup: value for lookup, value in wanted.items() if value is not None})
     for word in clean_text(q).split():
         columns = ("actor", "action", "subject", "why")
-        entries = entries.filter(Q(*((f"{column}__icontains", word) for column in columns), _connector=Q.OR))
+        mentions = Q(*((f"{column}__icontains", word) for column in columns), _connector=Q.OR)
+        # A bulk halt is one entry, which names none of its traces.
+        halts = BulkHalt.objects.filter(Q(traces__trace_id=word) | Q(traces__workflow=word)).distinct()
+        entries = entries.filter(mentions | Q(link__in=[halt.get_absolute_url() for halt in halts]))
     found = list(entries.order_by("-pk")[: limit + 1])
     return found[:limit], found[limit - 1].pk if len(found) > limit else None

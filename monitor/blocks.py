@@ -9,7 +9,7 @@ from django.utils import timezone
 from monitor import audit, control, durations
 from monitor.db import Connection
 from monitor.events import clean_text
-from monitor.models import Block
+from monitor.models import Block, Trace
 
 PAGE = "/blocks/"
 _SAME_TIME = timedelta(minutes=1)  # Two operators who block at once do not click in the same instant.
@@ -32,6 +32,15 @@ _BLOCKED = """
     )
     ORDER BY t.id, b.id
 """
+
+
+def wrong_environment(workflow: str, environment: str) -> str | None:
+    """Why a block would miss a workflow that is known only in other environments. It would look like protection."""
+    seen = Trace.objects.filter(workflow=clean_text(workflow))
+    if seen.filter(environment=clean_text(environment)).exists() or not (other := seen.order_by("-pk").first()):
+        return None
+    runs_in = f"in “{other.environment}”" if other.environment else "with no environment"
+    return f"No trace of “{other.workflow}” has been seen in that environment. Its latest ran {runs_in}."
 
 
 @transaction.atomic

@@ -177,7 +177,8 @@ def _in_force(trace: Trace, action: str) -> Command | None:
 
 def _record(trace: Trace, action: str, done: str, actor: str, text: str, limit: timedelta | None = None) -> Command:
     text = clean_text(text).strip()
-    audit.record(actor, done, trace.trace_id, text, trace.get_absolute_url())
+    subject = trace.trace_id if limit is None else f"{trace.trace_id} for {durations.write(limit)}"
+    audit.record(actor, done, subject, text, trace.get_absolute_url())
     announce([trace.pk])
     expires_at = None if limit is None else Now() + limit
     return Command.objects.create(trace=trace, action=action, actor=actor, text=text, expires_at=expires_at)

@@ -37,6 +37,9 @@ _hangs = Q(waits__contains=[{"on": "tool", "overdue": True}]) | Q(waits__contain
 REFUSED = Exists(Command.objects.filter(trace=OuterRef("pk"), block__isnull=False))
 EVER_LOOPED = Exists(_findings.filter(level="looping"))
 STILL_LOOPING = Exists(_holding.filter(level="looping"))
+ENDED_BADLY = (
+    Q(ended_at__isnull=False) & (Q(status__in=["cap_hit", "halted"]) | STILL_LOOPING) & ~(Q(status="halted") & REFUSED)
+)
 RANK = Case(
     When(lost_since__isnull=False, then=int(Rank.LOST)),  # Whatever it did before, it spends nothing now.
     When(_is_held, then=int(Rank.COMMANDED)),
@@ -75,6 +78,7 @@ class TraceFilter(forms.Form):
     session = forms.CharField(required=False, strip=False)
     status = _choice({status: status.replace("_", " ").capitalize() for status in _STATUSES})
     state = _choice({name: label for name, (label, _) in _STATES.items()})  # Of running traces only.
+    ended = _choice({"badly": "In a loop, at a cap or by a halt"})
     finding = _choice({"looping": "Looping", "suspect": "Suspect"})  # At any time, recovered or not.
     incident = forms.IntegerField(required=False, min_value=1, max_value=2**62)
 
@@ -91,6 +95,8 @@ class TraceFilter(forms.Form):
         traces = traces.filter(**{column: chosen[name] for name, column in columns.items() if name in chosen})
         if "state" in chosen:
             traces = traces.alias(its_rank=RANK).filter(status="running", its_rank__in=_STATES[chosen["state"]][1])
+        if "ended" in chosen:
+            traces = traces.filter(ENDED_BADLY)
         if "finding" in chosen:
             traces = traces.filter(Exists(_findings.filter(level=chosen["finding"])))
         if "incident" in chosen:

@@ -25,7 +25,7 @@ def sweep() -> None:
 
 
 def _keep_time() -> None:
-    health.record_worker_pulse()
     liveness.check()
     dismissal.sweep()
     settling.sweep()
+    health.record_worker_pulse()  # Last, so that the board says it is blind if any of the above keeps failing.

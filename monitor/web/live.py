@@ -16,7 +16,7 @@ from monitor import health
 from monitor.models import Block
 
 FAR_BEHIND = timedelta(seconds=30)
-_MOST_HELD = 200
+MOST_HELD = 200
 
 
 class Sight(NamedTuple):
@@ -48,7 +48,7 @@ def one_moment() -> Iterator[None]:
 def held_rows(request: HttpRequest) -> dict[str, list[int]]:
     """The rows of each section that is under the pointer, the focus or a selection, as the page shows them."""
     sections = re.findall(r"(\w+)=([\d,]+)", request.headers.get("X-Held", ""))
-    return {name: [int(pk) for pk in re.findall(r"\d{1,18}", pks)][:_MOST_HELD] for name, pks in sections}
+    return {name: [int(pk) for pk in re.findall(r"\d{1,18}", pks)][:MOST_HELD] for name, pks in sections}
 
 
 def render_live(request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:

@@ -83,6 +83,9 @@ def test_bad_requests_are_refused(stack):
     call(stack, "POST", "/blocks", 400, workflow="", seconds=60)
     call(stack, "POST", "/blocks", 400, workflow="w", seconds=10**12)
     call(stack, "POST", "/blocks/999/lift", 404)
+    call(stack, "GET", "/halts/preview?workflow=", 400)
+    stack.send({"trace_id": "in-production", "kind": "end", "workflow": "payroll", "environment": "production"})
+    assert "production" in call(stack, "POST", "/blocks", 400, workflow="payroll", seconds=60)["detail"]
     call(stack, "POST", "/traces/t/pause", 400, seconds=0)
 
 

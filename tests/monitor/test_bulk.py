@@ -5,7 +5,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from monitor import analysis, bulk, control, limits
+from monitor import analysis, audit, bulk, control, limits
 from monitor.models import AuditEntry, Block, Command, Finding, Trace
 from tests.support.clock import poll
 from tests.support.events import end, failing_calls, message
@@ -83,3 +83,9 @@ def test_two_thousand_take_as_many_queries_as_two(admin_client):
         return len(captured)
 
     assert queries("few", 2) == queries("many", 2000)
+
+
+def test_the_audit_log_finds_a_bulk_halt_by_its_traces():
+    halted = store(message("run-7", workflow="refunds"))
+    bulk.halt([halted.pk], "ann")
+    assert [len(audit.search(10, q)[0]) for q in ("run-7", "refunds", "run-8")] == [1, 1, 0]

@@ -28,7 +28,11 @@ def test_each_command_is_audited_once_however_often_it_is_repeated():
     trace = store(message("t"))
     for act in (control.pause, control.resume, control.halt):
         assert [act(trace, "ann", "why"), act(trace, "bob", "again")] == [True, False]
-    assert audited() == [("ann", done, "t", "why") for done in ("paused", "resumed", "halted")]
+    assert audited() == [
+        ("ann", "paused", "t for 15 min", "why"),
+        ("ann", "resumed", "t", "why"),
+        ("ann", "halted", "t", "why"),
+    ]
 
 
 def test_operators_who_act_at_once_leave_one_command():

@@ -83,3 +83,10 @@ def test_the_number_of_queries_does_not_grow_with_the_fleet(admin_client):
         return len(captured)
 
     assert queries(range(1)) == queries(range(1, 12))
+
+
+def test_many_halts_do_not_hide_a_cap_hit_and_all_can_be_listed(admin_client):
+    store(end("capped", "cap_hit"), end("fine"))
+    store(*(end(f"halted{number}", "halted") for number in range(20)))
+    assert ids(admin_client.get("/").context["ended"])[0] == "capped"
+    assert len(admin_client.get("/traces/?ended=badly").context["traces"]) == 21

@@ -3,15 +3,16 @@
 from datetime import timedelta
 from typing import NamedTuple
 
-from django.db.models import Q
+from django.db.models import F
+from django.db.models.lookups import Exact
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from monitor.models import Trace
 from monitor.overview import overview
-from monitor.search import REFUSED, STILL_LOOPING, Rank, TraceFilter
-from monitor.web.live import held_rows, one_moment, render_live
+from monitor.search import ENDED_BADLY, Rank, TraceFilter
+from monitor.web.live import MOST_HELD, held_rows, one_moment, render_live
 from monitor.web.views.connect import connect_form
 from monitor.web.views.incidents import on_board
 
@@ -35,10 +36,11 @@ def board(request: HttpRequest) -> HttpResponse:
     form, now = TraceFilter(request.GET), timezone.now()
     matching = form.apply(Trace.objects.all())
     running = overview(matching, now)
-    ended = matching.filter(Q(status__in=["cap_hit", "halted"]) | STILL_LOOPING, ended_at__gt=now - RECENT)
-    ended = ended.exclude(REFUSED, status="halted")
+    # Somebody has seen to those that were halted, and 300 of them must not hide one cap hit.
+    ended = matching.filter(ENDED_BADLY, ended_at__gt=now - RECENT)
+    ended = ended.order_by(Exact(F("status"), "halted"), "-ended_at")
     lists = {
-        "ended": list(ended.order_by("-ended_at").values_list("pk", flat=True)),
+        "ended": list(ended.values_list("pk", flat=True)),
         "trouble": running.trouble,
         "healthy": running.healthy,
     }
@@ -62,7 +64,7 @@ def _sections(lists: dict[str, list[int]], held: dict[str, list[int]]) -> dict[s
     taken = {pk for name in lists for pk in held.get(name, [])}
     shown = {}
     for name, pks in lists.items():
-        shown[name] = [*held.get(name, []), *(pk for pk in pks[: ROWS[name]] if pk not in taken)]
+        shown[name] = [*held.get(name, []), *(pk for pk in pks[: ROWS[name]] if pk not in taken)][:MOST_HELD]
         taken.update(shown[name])
     traces = Trace.objects.detailed().in_bulk(taken)
     return {

@@ -15,7 +15,7 @@ from monitor.incidents import dismissal, settling
 from monitor.incidents.figures import figures_of
 from monitor.models import Incident, Trace
 from monitor.models.incident import IncidentQuerySet
-from monitor.web.live import held_rows, one_moment, render_live
+from monitor.web.live import MOST_HELD, held_rows, one_moment, render_live
 
 ON_BOARD = 3
 PER_PAGE = 50
@@ -97,10 +97,12 @@ def incident_page(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def _rows(request: HttpRequest, incidents: list[Incident], most: int) -> list[Incident]:
-    """Those under the pointer or the focus stay where they are. New ones join at the end, if there is room."""
+    """Those under the pointer or the focus stay where they are. New ones join at the end."""
     held = held_rows(request).get("incidents", [])
     rows = Incident.objects.in_bulk(held)
-    return [*(rows[pk] for pk in held if pk in rows), *(new for new in incidents if new.pk not in rows)][:most]
+    return [*(rows[pk] for pk in held if pk in rows), *(new for new in incidents[:most] if new.pk not in rows)][
+        :MOST_HELD
+    ]
 
 
 def _tabs(place: Place, current: str) -> dict[str, Any]:
