@@ -1,5 +1,7 @@
 """Every page, filled with trouble and with markup in every field that an agent supplies."""
 
+from urllib.parse import quote
+
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
@@ -31,7 +33,9 @@ def workflow(stack):
             stack.act(trace, action, reason=MARKUP)
         if ending in ("halted", "cap_hit"):
             stack.send(end(trace, ending, error=MARKUP))
-    return workflow
+    yield workflow
+    for block in stack.request("GET", "/api/v1/blocks", key=stack.operator_key).json()["items"]:
+        stack.request("POST", f"/api/v1/blocks/{block['id']}/lift", key=stack.operator_key)
 
 
 def check(page):
@@ -56,7 +60,11 @@ def test_every_page_passes_axe_fits_the_screen_and_keeps_markup_as_text(page, wo
 
     page.goto("/incidents/")
     incident = page.locator("main a[href^='/incidents/']", has_text=MARKUP).first.get_attribute("href")
-    others = [incident, f"/halt/bulk/?incident={incident.split('/')[2]}", "/workflows/settings/?name=x"]
+    others = [
+        incident,
+        f"/halt/bulk/?incident={incident.split('/')[2]}",
+        f"/workflows/settings/?name={quote(workflow)}",
+    ]
     page.goto(others[1])
     page.get_by_role("combobox").first.select_option(index=1)
     if scheme == "dark":  # The last to need these traces running.
