@@ -17,7 +17,7 @@ from ninja.errors import HttpError, ValidationError
 from ninja.parser import Parser
 from ninja.security import HttpBearer
 
-from api import audit, exports, incidents, interventions, traces
+from api import audit, exports, incidents, interventions, reports, rules, traces
 from api.errors import Refused, bearer_digest, database_down, require_kind
 from monitor.events import clean_text
 from monitor.models import Key
@@ -57,6 +57,8 @@ api.add_router("", audit.router)
 api.add_router("", exports.router)
 api.add_router("", interventions.router)
 api.add_router("", incidents.router)
+api.add_router("", reports.router)
+api.add_router("", rules.router)
 
 
 def _refuse(refused: Refused) -> HttpResponse:

@@ -3,6 +3,7 @@
 from importlib.metadata import distribution
 from pathlib import Path
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
 
 import environ
 
@@ -19,6 +20,9 @@ REDIS_URL = env.str("REDIS_URL", "")
 
 DEBUG = env.bool("LOOPWATCH_DEBUG", False)
 PUBLIC_URL = env.str("LOOPWATCH_PUBLIC_URL", "http://127.0.0.1:8000").rstrip("/")
+
+REPORT_TIMEZONE = ZoneInfo(env.str("LOOPWATCH_REPORT_TIMEZONE", "UTC"))
+REPORT_HOUR = env.int("LOOPWATCH_REPORT_HOUR", 8)
 
 _public = urlsplit(PUBLIC_URL)
 ALLOWED_HOSTS = [_public.hostname, "localhost", "127.0.0.1", "[::1]", *env.list("LOOPWATCH_ALLOWED_HOSTS", default=[])]
@@ -112,8 +116,19 @@ CELERY_WORKER_PREFETCH_MULTIPLIER = 1
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"  # Keeps no file: what is due lives in Postgres.
 CELERY_BEAT_SCHEDULE = {
-    "sweep": {"task": "loopwatch.sweep", "schedule": 2.0, "options": {"expires": 10}},
+    name: {"task": f"loopwatch.{name}", "schedule": seconds, "options": {"expires": 5 * seconds}}
+    for name, seconds in {
+        "sweep": 2.0,
+        "chores.alert": 2.0,
+        "chores.backtest": 2.0,
+        "chores.roll_up": 15.0,
+        "chores.report": 30.0,
+    }.items()
 }
+# Slow work has a queue of its own, so that a dead destination or a long backtest cannot delay a verdict.
+CELERY_TASK_DEFAULT_QUEUE = "analysis"
+CELERY_TASK_QUEUES = {name: {"exchange": name, "routing_key": name} for name in ("analysis", "chores")}
+CELERY_TASK_ROUTES = {"loopwatch.chores.*": {"queue": "chores"}}
 
 LOGGING = {
     "version": 1,

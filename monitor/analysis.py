@@ -9,6 +9,7 @@ import msgspec
 from django.db import connection, transaction
 
 from monitor import detection, embedding, notices, outline
+from monitor.baselines import budget
 from monitor.events import Event
 from monitor.incidents import grouping
 from monitor.models import Analysis, Finding, StoredEvent, Workflow
@@ -89,6 +90,7 @@ def _analyse_round() -> bool:
         for analysis in claimed:
             turn = _Turn(max(EMBEDDINGS_PER_ROUND // len(claimed), 1))
             found += _advance(analysis, bodies[analysis.pk], _settings(workflows[analysis.workflow]), turn, outlines)
+        found += budget.findings(pks)
         outlines.save()
         db.execute(_ADVANCE, [pks, *([getattr(a, name) for a in claimed] for name in ("cursor", "state", "graph"))])
         new_verdicts = grouping.store(found)  # Last, since other workers wait for its lock until the commit.

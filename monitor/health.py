@@ -33,6 +33,10 @@ def record_worker_pulse() -> None:
         _record("embedding", embedding.status())
 
 
+def record_chores_pulse() -> None:
+    _record("chores")
+
+
 def _record(part: str, note: str = "") -> None:
     Pulse.objects.bulk_create(
         [Pulse(part, Now(), note)], update_conflicts=True, unique_fields=["part"], update_fields=["at", "note"]

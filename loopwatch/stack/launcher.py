@@ -142,17 +142,19 @@ class Launcher:
         return login, [f"  {label:<14}{answer[name]}" for name, label in labels.items() if answer[name]]
 
     def _start_processes(self) -> None:
-        say("Starting the web server, the worker and the scheduler.")
+        say("Starting the web server, the workers and the scheduler.")
         supervisor, address = self._supervisor, self._address
         web = ["uvicorn", "loopwatch.asgi:application", "--host", address.host, "--port", str(address.port)]
         # Long polls are always open, so a patient shutdown would always last its whole time.
         web += ["--lifespan=on", "--no-access-log", "--log-level=warning", "--timeout-graceful-shutdown=1"]
         web += ["--workers=1"]  # Or WEB_CONCURRENCY, left by some hosts, would decide.
-        worker = [*_CELERY, "worker", "--pool=prefork", "--concurrency=2", f"--hostname=loopwatch-{address.port}@%h"]
-        worker += ["--without-gossip", "--without-mingle", "--without-heartbeat"]
+        celery = [*_CELERY, "worker", "--without-gossip", "--without-mingle", "--without-heartbeat"]
+        worker = [*celery, "--queues=analysis", "--pool=prefork", "--concurrency=2", f"-nanalysis-{address.port}@%h"]
+        chores = [*celery, "--queues=chores", "--pool=threads", "--concurrency=6", f"-nchores-{address.port}@%h"]
         # Until the worker is up, the launcher's own probes get 503.
         supervisor.start(replace(self._python("web", *web), noise=("Service Unavailable: /healthz",)), stage=1)
         supervisor.start(self._python("worker", *worker, **_CELERY_VARIABLES), stage=1)
+        supervisor.start(self._python("chores", *chores, **_CELERY_VARIABLES), stage=1)
         supervisor.start(self._python("scheduler", *_CELERY, "beat", **_CELERY_VARIABLES), stage=1)
         if not supervisor.wait_ready("web", lambda: self._answers("/readyz"), _START_SECONDS):
             raise StackError("The web server did not start. Its own words are above.")

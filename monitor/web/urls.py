@@ -1,7 +1,9 @@
 from django.urls import path
 
 from monitor.web.views import (
+    alerts,
     audit,
+    baselines,
     blocks,
     board,
     bulk,
@@ -9,12 +11,15 @@ from monitor.web.views import (
     connect,
     demo,
     exports,
+    fixes,
     health,
     history,
     incidents,
     keys,
     login,
     people,
+    reports,
+    rules,
     trace,
     triage,
     workflows,
@@ -62,4 +67,9 @@ urlpatterns = [
     path("people/add/", people.add, name="add-person"),
     path("people/<int:pk>/", people.person, name="person"),
     path("audit/", audit.audit_log, name="audit"),
+    *alerts.urlpatterns,
+    *baselines.urlpatterns,
+    *fixes.urlpatterns,
+    *reports.urlpatterns,
+    *rules.urlpatterns,
 ]

@@ -70,7 +70,7 @@ def test_two_stacks_run_side_by_side(own, stack):
     assert own.trace(assert_works(stack)) is None
 
 
-@pytest.mark.parametrize("name", ["web", "worker", "scheduler", "broker", "postgres"])
+@pytest.mark.parametrize("name", ["web", "worker", "chores", "scheduler", "broker", "postgres"])
 def test_a_killed_child_comes_back_and_leaves_no_orphan(own, name):
     kept = assert_works(own)
     urls = own.database_url, own.redis_url

@@ -106,7 +106,7 @@ class Stack:
         return DataFolder(self.data_dir).running_environment()["REDIS_URL"]
 
     def pid_of(self, child):
-        """The pid of `web`, `worker`, `scheduler`, `postgres`, `broker` or `demo`."""
+        """The pid of `web`, `worker`, `chores`, `scheduler`, `postgres`, `broker` or `demo`."""
         return DataFolder(self.data_dir).recorded()["children"][child]["pid"]
 
     def manage(self, *args, check=True, **options):

@@ -1,0 +1,2 @@
+def deliver_due() -> None:
+    pass

@@ -1,0 +1,2 @@
+def keep_up() -> None:
+    pass
