@@ -61,7 +61,7 @@ api.add_router("", reports.router)
 api.add_router("", rules.router)
 
 
-def _refuse(refused: Refused) -> HttpResponse:
+def refusal(refused: Refused) -> HttpResponse:
     return JsonResponse({"detail": refused.detail}, status=refused.status, headers=refused.headers)
 
 
@@ -69,15 +69,15 @@ def _explain(error: ValidationError) -> Refused:
     return Refused(400, "; ".join(f"`{problem['loc'][-1]}`: {problem['msg']}" for problem in error.errors))
 
 
-api.exception_handler(Refused)(lambda request, refused: _refuse(refused))
-api.exception_handler(ValidationError)(lambda request, error: _refuse(_explain(error)))
-api.exception_handler(HttpError)(lambda request, error: _refuse(Refused(error.status_code, error.message)))
-api.exception_handler(OperationalError)(lambda request, error: _refuse(database_down()))
+api.exception_handler(Refused)(lambda request, refused: refusal(refused))
+api.exception_handler(ValidationError)(lambda request, error: refusal(_explain(error)))
+api.exception_handler(HttpError)(lambda request, error: refusal(Refused(error.status_code, error.message)))
+api.exception_handler(OperationalError)(lambda request, error: refusal(database_down()))
 
 
 @api.exception_handler(RequestDataTooBig)
 def _too_large(request: HttpRequest, error: object) -> HttpResponse:
-    return _refuse(Refused(413, f"The body is over the limit of {settings.DATA_UPLOAD_MAX_MEMORY_SIZE:,} bytes."))
+    return refusal(Refused(413, f"The body is over the limit of {settings.DATA_UPLOAD_MAX_MEMORY_SIZE:,} bytes."))
 
 
 def _explaining_methods(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
@@ -96,7 +96,7 @@ def _explaining_methods(view: Callable[..., HttpResponse]) -> Callable[..., Http
 
 @csrf_exempt
 def _no_such_route(request: HttpRequest) -> HttpResponse:
-    return _refuse(Refused(404, "There is no such route."))
+    return refusal(Refused(404, "There is no such route."))
 
 
 def urls() -> tuple[list[URLPattern | URLResolver], str, str]:

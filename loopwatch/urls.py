@@ -1,10 +1,11 @@
 from django.urls import include, path
 
-from api import health, operator
+from api import health, metrics, operator
 
 urlpatterns = [
     path("healthz", health.healthz),
     path("readyz", health.readyz),
+    path("metrics", metrics.metrics),
     path("api/v1/", operator.urls()),
     path("", include("monitor.web.urls")),
 ]

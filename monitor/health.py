@@ -14,6 +14,7 @@ from monitor import embedding
 from monitor.models import Backlog, Pulse
 
 WORKER_SILENCE = timedelta(seconds=6)  # The sweep runs every two.
+CHORES_SILENCE = timedelta(minutes=1)  # Slow destinations may hold its threads for a while.
 EMBEDDING_REPORT_GAP = timedelta(minutes=1)  # Finding out reads the whole model.
 _STARTED_AT = timezone.now()
 
@@ -43,10 +44,10 @@ def _record(part: str, note: str = "") -> None:
     )
 
 
-def oldest_unanalysed() -> datetime | None:
-    """When the oldest event that still waits for analysis arrived."""
+def analysis_lag() -> timedelta:
+    """The age of the oldest event that still waits for analysis."""
     since: datetime | None = Backlog.objects.aggregate(since=Min("since"))["since"]
-    return since
+    return timezone.now() - since if since else timedelta()
 
 
 def newest_event() -> datetime | None:
@@ -81,3 +82,8 @@ def broker_answers() -> bool:
 def worker_answers() -> bool:
     """Whether a sweep has lately gone all the way from the scheduler through the broker to a worker."""
     return Pulse.objects.filter(part="worker", at__gt=Now() - WORKER_SILENCE).exists()
+
+
+def chores_answer() -> bool:
+    """Likewise for the worker that sends alerts and keeps baselines."""
+    return Pulse.objects.filter(part="chores", at__gt=Now() - CHORES_SILENCE).exists()

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from django.db import connection, transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
-from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
 
 from monitor import health
@@ -53,8 +52,7 @@ def held_rows(request: HttpRequest) -> dict[str, list[int]]:
 
 def render_live(request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:
     layout = "layouts/live_part.html" if getattr(request, "htmx", None) else "layouts/live.html"
-    oldest = health.oldest_unanalysed()
-    sight = Sight(health.newest_event(), timezone.now() - oldest if oldest else timedelta(), health.worker_answers())
+    sight = Sight(health.newest_event(), health.analysis_lag(), health.worker_answers())
     blocks = list(Block.objects.in_force().counted().order_by("-pk"))
     response = render(request, template, {**context, "layout": layout, "sight": sight, "blocks": blocks})
     add_never_cache_headers(response)

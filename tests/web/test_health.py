@@ -19,14 +19,15 @@ def labels(client):
 
 def test_the_page_follows_the_worker_and_its_backlog(admin_client, monkeypatch):
     monkeypatch.setenv("LOOPWATCH_SEMANTIC", "false")
-    assert list(labels(admin_client).values()) == ["OK", "OK", "Down", "OK", "None", "Unknown"]
+    assert list(labels(admin_client).values()) == ["OK", "OK", "Down", "Down", "OK", "None", "Unknown"]
     store(message("t"))
     elapse(minutes=5)
     Backlog.objects.update(since=timezone.now() - timedelta(minutes=5))
     assert labels(admin_client)["Analysis lag"] == "Behind"
     tasks.sweep()
+    tasks.alert()
     monkeypatch.delenv("LOOPWATCH_SEMANTIC")  # The worker's word counts, not this process's.
-    assert list(labels(admin_client).values()) == ["OK", "OK", "OK", "OK", "5\N{NO-BREAK SPACE}min ago", "Off"]
+    assert list(labels(admin_client).values()) == ["OK", "OK", "OK", "OK", "OK", "5\N{NO-BREAK SPACE}min ago", "Off"]
     assert "LOOPWATCH_SEMANTIC is false" in admin_client.get("/health/").text
 
 

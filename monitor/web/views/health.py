@@ -4,12 +4,11 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from django.http import HttpRequest, HttpResponse
-from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from monitor import health
 from monitor.models import Pulse
-from monitor.web.formats import age
+from monitor.web.formats import age, duration
 from monitor.web.live import render_live
 
 TOLERATED_LAG = timedelta(seconds=10)
@@ -30,6 +29,7 @@ def health_page(request: HttpRequest) -> HttpResponse:
         Check("Database", "OK", "quiet", "Postgres answers. Events are stored and Halt works."),
         _broker(),
         _worker(pulses.get("worker")),
+        _chores(pulses.get("chores")),
         _analysis(),
         _newest_event(),
         _embedding(pulses.get("embedding")),
@@ -50,11 +50,19 @@ def _worker(pulse: Pulse | None) -> Check:
     return Check("Worker", "Down", "danger", f"{heard} Check the worker, the scheduler and the broker.")
 
 
+def _chores(pulse: Pulse | None) -> Check:
+    heard = f"The worker for chores last reported {age(pulse.at)} ago." if pulse else "No worker has taken a chore."
+    if health.chores_answer():
+        return Check("Alerts and baselines", "OK", "quiet", heard)
+    advice = "Alerts, baselines, backtests and the morning report wait. Start a worker for the queue `chores`."
+    return Check("Alerts and baselines", "Down", "danger", f"{heard} {advice}")
+
+
 def _analysis() -> Check:
-    if not (since := health.oldest_unanalysed()):
+    if not (lag := health.analysis_lag()):
         return Check("Analysis lag", "OK", "quiet", "Every stored event has been analysed.")
-    detail = f"The oldest event not yet analysed arrived {age(since)} ago."
-    if timezone.now() - since < TOLERATED_LAG:
+    detail = f"The oldest event not yet analysed arrived {duration(lag)} ago."
+    if lag < TOLERATED_LAG:
         return Check("Analysis lag", "OK", "quiet", detail)
     return Check("Analysis lag", "Behind", "warning", f"{detail} If the workers run and this grows, add more.")
 

@@ -1,0 +1,72 @@
+"""`/metrics`, for Prometheus. Every figure comes from Postgres, so any web process gives the same answer."""
+
+from collections.abc import Iterator, Mapping
+
+from django.contrib.auth.decorators import login_not_required
+from django.db import OperationalError
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from api.errors import Refused, database_down
+from api.operator import OperatorKey, refusal
+from monitor import health
+from monitor.models import Incident, Trace
+from monitor.models.trace import DEMO_ENVIRONMENT
+from monitor.overview import overview
+from monitor.search import Rank
+
+
+@login_not_required
+@require_safe
+@never_cache
+def metrics(request: HttpRequest) -> HttpResponse:
+    try:
+        OperatorKey()(request)
+        return HttpResponse(generate_latest(_Figures()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+    except Refused as refused:
+        return refusal(refused)
+    except OperationalError:
+        return refusal(database_down())
+
+
+class _Figures(Collector):
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        yield from _of_loopwatch()
+        yield from _of_the_fleet()
+
+
+def _of_loopwatch() -> Iterator[GaugeMetricFamily]:
+    parts = {"broker": health.broker_answers(), "worker": health.worker_answers(), "chores": health.chores_answer()}
+    yield _gauges("part_up", "Whether this part of Loopwatch answers.", "part", parts)
+    lag = health.analysis_lag().total_seconds()
+    yield _gauge("analysis_lag_seconds", "Age of the oldest event that is not yet analysed.", lag)
+    newest = health.newest_event()
+    age = (timezone.now() - newest).total_seconds() if newest else None
+    yield _gauge("newest_event_age_seconds", "Time since an event last arrived. Absent before the first.", age)
+
+
+def _of_the_fleet() -> Iterator[GaugeMetricFamily]:
+    running = overview(Trace.objects.exclude(environment=DEMO_ENVIRONMENT), timezone.now())
+    counts = {rank.name.lower(): running.counts[rank] for rank in Rank}
+    yield _gauges("running_traces", "Running traces, each under its worst state.", "state", counts)
+    yield _gauge("spend_usd_per_minute", "Priced spend in the last minute.", running.spend.usd)
+    yield _gauge("loop_spend_usd_per_minute", "The part of it spent by looping traces.", running.loop_spend.usd)
+    incidents = Incident.objects.in_state("open").exclude(environment=DEMO_ENVIRONMENT)
+    by_severity = {severity: incidents.filter(severity=severity).count() for severity in Incident.Severity.values}
+    yield _gauges("open_incidents", "Incidents that are neither snoozed nor resolved.", "severity", by_severity)
+
+
+def _gauge(name: str, meaning: str, value: float | None) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"loopwatch_{name}", meaning, value)
+
+
+def _gauges(name: str, meaning: str, label: str, values: Mapping[str, float]) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(f"loopwatch_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
