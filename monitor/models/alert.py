@@ -1,0 +1,104 @@
+import uuid
+
+from django.contrib.postgres.fields import ArrayField
+from django.contrib.postgres.indexes import GinIndex
+from django.db import models
+from django.db.models import Q
+from django.urls import reverse
+from django.utils import timezone
+
+
+class Destination(models.Model):
+    """Somewhere that alerts go, and which of them go there."""
+
+    class Kind(models.TextChoices):
+        SLACK = "slack", "Slack"
+        PAGERDUTY = "pagerduty", "PagerDuty"
+        WEBHOOK = "webhook", "Webhook"
+        EMAIL = "email", "Email"
+        APPRISE = "apprise", "Apprise"
+
+    class Level(models.TextChoices):
+        URGENT = "urgent", "Urgent incidents"
+        ALL = "all", "Every incident"
+        NONE = "none", "No incidents"
+
+    name = models.TextField()
+    kind = models.TextField(choices=Kind)
+    settings = models.JSONField(default=dict)  # The fields of its kind's form, secrets included.
+    level = models.TextField(choices=Level, default=Level.URGENT)
+    workflows = ArrayField(models.TextField(), default=list)  # Patterns, as `monitor.alerts.routing` reads them.
+    environments = ArrayField(models.TextField(), default=list)
+    gets_report = models.BooleanField(default=False)
+    is_paused = models.BooleanField(default=False)
+    listens_since = models.DateTimeField(default=timezone.now)  # What was last seen before then is old news.
+
+    busy_until = models.DateTimeField(default=timezone.now)  # A sender's lease, or the wait before the next try.
+    last_sent_at = models.DateTimeField(null=True)
+    last_failed_at = models.DateTimeField(null=True)
+    last_failure = models.TextField(default="")
+
+    class Meta:
+        ordering = ["name", "id"]
+        constraints = [
+            models.CheckConstraint(condition=~Q(kind="pagerduty", gets_report=True), name="report_pages_nobody")
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("edit_destination", args=[self.pk])
+
+    @property
+    def is_failing(self) -> bool:
+        return bool(self.last_failed_at and (not self.last_sent_at or self.last_failed_at > self.last_sent_at))
+
+
+class Alert(models.Model):
+    """What one destination was told is wrong, from trigger to resolve. It outlives an incident that is deleted."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    destination = models.ForeignKey(Destination, models.CASCADE, related_name="alerts")
+    incident_ids = ArrayField(models.BigIntegerField(), default=list)  # Several, if they share a dead tool.
+    open_ids = ArrayField(models.BigIntegerField(), default=list)  # Those of them that are not over.
+    is_urgent = models.BooleanField()
+    message = models.JSONField()  # The latest, from which the resolve is made.
+    told_at = models.DateTimeField()
+    has_news = models.BooleanField(default=False)  # An incident has joined since then.
+    sent_with = models.JSONField(null=True)  # The destination's settings, if the resolve must use the same.
+    resolved_at = models.DateTimeField(null=True)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["resolved_at"], name="alert_resolved"),
+            GinIndex(fields=["incident_ids"], name="alert_incidents"),
+        ]
+
+
+class Delivery(models.Model):
+    """One message in the outbox of one destination."""
+
+    class State(models.TextChoices):
+        WAITING = "waiting"
+        SENT = "sent"
+        FAILED = "failed"
+        DROPPED = "dropped"  # No longer worth sending.
+
+    destination = models.ForeignKey(Destination, models.CASCADE, related_name="deliveries", db_index=False)
+    key = models.TextField(default=uuid.uuid4)  # The same on every try, so that a receiver can drop repeats.
+    alert = models.ForeignKey(Alert, models.CASCADE, null=True, related_name="deliveries")
+    message = models.JSONField()  # A `monitor.alerts.message.Message`.
+    state = models.TextField(choices=State, default=State.WAITING)
+    queued_at = models.DateTimeField(default=timezone.now)
+    attempts = models.IntegerField(default=0)
+    ended_at = models.DateTimeField(null=True)
+    failure = models.TextField(default="")
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [models.UniqueConstraint(fields=["destination", "key"], name="delivery_once")]
+        indexes = [
+            models.Index(fields=["destination", "id"], condition=Q(state="waiting"), name="delivery_waiting"),
+            models.Index(fields=["ended_at"], name="delivery_ended"),
+        ]
