@@ -2,12 +2,14 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models.functions import Now
 
+BUDGET_KEY = -(2**62)  # Below that of any wait.
+
 
 class Finding(models.Model):
     """A detector's conclusion about a trace. One loop is one row, brought up to date as the loop goes on."""
 
     trace = models.ForeignKey("Trace", models.CASCADE, related_name="findings", db_index=False)
-    key = models.BigIntegerField()  # Its name within the trace: the engine's, or negative for an overdue wait.
+    key = models.BigIntegerField()  # Its name within the trace: the engine's, or negative for a wait or the budget.
     kind = models.TextField()
     level = models.TextField()
     index = models.BigIntegerField()
@@ -42,4 +44,13 @@ class Finding(models.Model):
 
     @property
     def is_about_wait(self) -> bool:
-        return self.key < 0
+        return BUDGET_KEY < self.key < 0
+
+    @property
+    def is_about_budget(self) -> bool:
+        return self.key == BUDGET_KEY
+
+    @property
+    def is_about_loop(self) -> bool:
+        """Whether the engine found it, so that it has an onset, a cycle and waste."""
+        return self.key >= 0

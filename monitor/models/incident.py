@@ -5,6 +5,8 @@ from django.db.models import Q
 from django.urls import reverse
 from django.utils import timezone
 
+FLEET_KINDS = ("cap_spike", "burn_without_completions", "gone_silent", "spend_limit")
+
 
 class IncidentQuerySet(models.QuerySet["Incident"]):
     def in_state(self, state: str) -> "IncidentQuerySet":
@@ -15,7 +17,10 @@ class IncidentQuerySet(models.QuerySet["Incident"]):
 
 
 class Incident(models.Model):
-    """The findings of one pattern in one workflow and environment. The same row reopens when the pattern returns."""
+    """The findings of one pattern, or one fleet condition, in one workflow and environment.
+
+    The same row reopens when the trouble returns.
+    """
 
     STATES = ("open", "snoozed", "resolved")
 
@@ -42,6 +47,13 @@ class Incident(models.Model):
     resolved_at = models.DateTimeField(null=True)
     resolved_by = models.TextField()
 
+    # Of a fleet incident, which has no findings. They describe its latest episode.
+    reason = models.TextField(default="", db_default="")  # One line, with the figures.
+    reading = models.JSONField(null=True)  # A `monitor.baselines.conditions.Reading`.
+    counted_from = models.DateTimeField(null=True)  # The first hour of the episode.
+    spent_tokens = models.BigIntegerField(default=0, db_default=0)  # Since then. Of a cap spike, by the capped traces.
+    spent_usd = models.FloatField(null=True)
+
     objects = IncidentQuerySet.as_manager()
 
     class Meta:
@@ -58,6 +70,10 @@ class Incident(models.Model):
         if self.resolved_at:
             return "resolved"
         return "snoozed" if self.snoozed_until and self.snoozed_until > timezone.now() else "open"
+
+    @property
+    def is_fleet(self) -> bool:
+        return self.kind in FLEET_KINDS
 
     @property
     def has_returned(self) -> bool:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
+BUDGET_MULTIPLE = 3.0
+
 
 class Patience(NamedTuple):
     """How long each kind of silence may last."""
@@ -31,6 +33,8 @@ class Workflow(models.Model):
     name = models.TextField(primary_key=True)  # Empty for the traces that name none.
     sensitivity = models.TextField(choices=Sensitivity, default=Sensitivity.NORMAL.value)
     polling_tools = ArrayField(models.TextField(), default=list)
+    budget_multiple = models.FloatField(null=True, default=BUDGET_MULTIPLE)  # Of the usual tokens. Null is off.
+    spend_limit = models.FloatField(null=True)  # Dollars an hour, in each environment.
 
     # The fields of `Patience`. Null follows the default, also when a release changes it.
     tool_call = models.DurationField(null=True)
