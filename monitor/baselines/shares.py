@@ -1,0 +1,148 @@
+"""Splits traces over the hours in which their events arrived."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import msgspec
+from django.db import connection
+
+from monitor.baselines.normal import HOUR, SLOT, bucket
+
+_TRACES = """
+    SELECT id, workflow, environment, status, first_event_at, last_event_at, ended_at, events,
+        input_tokens + output_tokens, cost_usd,
+        EXISTS (SELECT FROM monitor_finding WHERE trace_id = t.id AND level = 'looping' AND dismissed_at IS NULL),
+        %s AND (SELECT count(*) FROM monitor_event WHERE trace_id = t.id) >= events
+    FROM monitor_trace t WHERE id = ANY(%s) AND events > 0
+"""
+_EVENTS = """
+    SELECT t.id, e.received_at, CASE WHEN e.kind = 'llm' THEN e.body END
+    FROM unnest(%s::bigint[], %s::bigint[], %s::bigint[]) AS t(id, since, until), LATERAL (
+        SELECT * FROM monitor_event WHERE trace_id = t.id AND position >= t.since AND position < t.until OFFSET 0
+    ) e
+"""
+
+
+class Share(msgspec.Struct):
+    """A row of `TraceHour`."""
+
+    trace_id: int
+    hour: datetime
+    last_event_at: datetime
+    workflow: str = ""
+    environment: str = ""
+    events: int = 0
+    tokens: int = 0
+    cost_usd: float | None = None
+    start_slot: int | None = None
+    looped: bool = False
+    status: str = ""
+    ended_at: datetime | None = None
+    size: int | None = None
+    duration: int | None = None
+
+
+COLUMNS = ", ".join(Share.__struct_fields__)
+
+
+class _Call(msgspec.Struct):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+
+
+class _Trace(msgspec.Struct):
+    id: int
+    workflow: str
+    environment: str
+    status: str
+    first_event_at: datetime
+    last_event_at: datetime
+    ended_at: datetime | None
+    events: int
+    tokens: int
+    cost_usd: float | None
+    looped: bool
+    starts_afresh: bool
+    shares: dict[datetime, Share] = {}
+
+    @property
+    def counted(self) -> int:
+        return sum(share.events for share in self.shares.values())
+
+    @property
+    def has_crossed_an_hour(self) -> bool:
+        """Since it was last counted. If not, its totals say all, and no event need be read."""
+        return max(self.shares, default=_hour_of(self.first_event_at)) != _hour_of(self.last_event_at)
+
+    def share_at(self, moment: datetime) -> Share:
+        share = self.shares.setdefault(_hour_of(moment), Share(self.id, _hour_of(moment), moment))
+        share.last_event_at = max(share.last_event_at, moment)
+        return share
+
+    def add(self, moment: datetime, events: int, tokens: int, usd: float | None) -> None:
+        share = self.share_at(moment)
+        share.events += events
+        share.tokens += tokens
+        if usd is not None:
+            share.cost_usd = (share.cost_usd or 0) + usd
+
+
+def split(pks: list[int], afresh: bool) -> tuple[list[Share], list[Share], dict[int, int]]:
+    """The shares of these traces as stored and as they should be, and the events of those that still run.
+
+    With `afresh`, a trace that still has all its events is split anew.
+    """
+    with connection.cursor() as db:
+        db.execute(_TRACES, [afresh, pks])
+        traces = {row[0]: _Trace(*row) for row in db.fetchall()}
+        db.execute(f"SELECT {COLUMNS} FROM monitor_tracehour WHERE trace_id = ANY(%s)", [list(traces)])
+        stored = [Share(*row) for row in db.fetchall()]
+    for share in stored:
+        if not traces[share.trace_id].starts_afresh:
+            traces[share.trace_id].shares[share.hour] = msgspec.structs.replace(share)
+    for pk, at, call in _events([trace for trace in traces.values() if trace.has_crossed_an_hour]):
+        traces[pk].add(at, 1, (call.input_tokens or 0) + (call.output_tokens or 0), call.cost_usd)
+    for trace in traces.values():
+        _add_the_rest(trace)
+        _describe(trace)
+    running = {trace.id: trace.events for trace in traces.values() if trace.status == "running"}
+    return stored, [share for trace in traces.values() for share in trace.shares.values()], running
+
+
+def _events(traces: list[_Trace]) -> Iterator[tuple[int, datetime, _Call]]:
+    if not traces:
+        return
+    decoder, no_call = msgspec.json.Decoder(_Call), _Call()
+    with connection.chunked_cursor() as db:
+        db.execute(_EVENTS, [[t.id for t in traces], [t.counted for t in traces], [t.events for t in traces]])
+        while rows := db.fetchmany(2000):
+            yield from ((pk, at, decoder.decode(body) if body else no_call) for pk, at, body in rows)
+
+
+def _add_the_rest(trace: _Trace) -> None:
+    """What no event was read for goes to the hour of its latest event."""
+    if trace.events > trace.counted:
+        shares = trace.shares.values()
+        tokens = trace.tokens - sum(share.tokens for share in shares)
+        priced = [share.cost_usd for share in shares if share.cost_usd is not None]
+        usd = None if trace.cost_usd is None else trace.cost_usd - sum(priced)
+        is_unpriced = usd is None or (priced and usd < 1e-12)
+        trace.add(trace.last_event_at, trace.events - trace.counted, tokens, None if is_unpriced else usd)
+
+
+def _describe(trace: _Trace) -> None:
+    first = trace.share_at(trace.first_event_at)
+    first.start_slot, first.looped = int(trace.first_event_at.timestamp() % HOUR // SLOT), trace.looped
+    if trace.ended_at:
+        last = trace.share_at(trace.ended_at)
+        last.status, last.ended_at = trace.status, trace.ended_at
+        is_healthy = trace.status == "completed" and not trace.looped and trace.tokens > 0
+        last.size = bucket(trace.tokens) if is_healthy else None
+        last.duration = bucket((trace.ended_at - trace.first_event_at).total_seconds()) if is_healthy else None
+    for share in trace.shares.values():
+        share.workflow, share.environment = trace.workflow, trace.environment
+
+
+def _hour_of(moment: datetime) -> datetime:
+    return moment.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
