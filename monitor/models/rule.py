@@ -1,0 +1,151 @@
+from django.db import models
+from django.db.models import Q
+from django.db.models.functions import Now
+
+from monitor.rules.terms import Terms
+
+
+class Rule(models.Model):
+    """When this is found here, do that. `monitor.rules.editing` changes it."""
+
+    class Mode(models.TextChoices):
+        DRY_RUN = "dry_run", "Dry run"
+        ENFORCED = "enforced", "Enforced"
+        OFF = "off", "Off"
+
+    # The fields of `Terms`.
+    workflow = models.TextField()
+    environment = models.TextField()
+    trigger = models.TextField()
+    kind = models.TextField()
+    usd = models.FloatField(null=True)
+    steps = models.BigIntegerField(null=True)
+    action = models.TextField()
+    text = models.TextField()
+    grace = models.BigIntegerField(null=True)
+
+    revision = models.IntegerField(default=1)  # Rises with each change of the terms.
+    mode = models.TextField(choices=Mode, default=Mode.DRY_RUN.value)
+    changed_at = models.DateTimeField(db_default=Now())  # Its terms or its mode.
+    changed_by = models.TextField()
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return f"Rule {self.pk}"  # Also the actor of its commands. No username holds a space.
+
+    def get_absolute_url(self) -> str:
+        return f"/rules/{self.pk}/"
+
+    @property
+    def terms(self) -> Terms:
+        return Terms(**{name: getattr(self, name) for name in Terms.__struct_fields__})
+
+    @property
+    def is_enforced(self) -> bool:
+        return self.mode == self.Mode.ENFORCED
+
+
+class Automation(models.Model):
+    """The limits on all rules together. One row, or none while they are the defaults."""
+
+    is_on = models.BooleanField(default=True)
+    switched_at = models.DateTimeField(null=True)
+    switched_by = models.TextField(default="")
+    halts_per_minute = models.IntegerField(default=10)
+
+    @classmethod
+    def read(cls) -> "Automation":
+        return cls.objects.filter(pk=1).first() or cls(pk=1)
+
+
+class Milestone(models.Model):
+    """Where a finding first had a level and a kind, or was seen to recover. Its own row shows only how it ended up."""
+
+    RECOVERED = "recovered"
+
+    # Written under the lock of the trace's analysis, which whoever removes a trace takes too.
+    trace = models.ForeignKey("Trace", models.CASCADE, related_name="milestones", db_index=False, db_constraint=False)
+    key = models.BigIntegerField()  # The finding's.
+    level = models.TextField()
+    kind = models.TextField()
+    position = models.BigIntegerField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["trace", "key", "level", "kind"], name="milestone_once")]
+
+
+class Reached(models.Model):
+    """A point at which a rule calls for a command, with the trace's totals there. They are null if its events are gone."""
+
+    trace = models.ForeignKey("Trace", models.CASCADE, related_name="+")
+    action = models.TextField()
+    finding_key = models.BigIntegerField(null=True)
+    position = models.BigIntegerField(null=True)
+    steps = models.BigIntegerField(null=True)
+    tokens = models.BigIntegerField(null=True)
+    usd = models.FloatField(null=True)
+    unpriced = models.BigIntegerField(null=True)
+
+    class Meta:
+        abstract = True
+
+
+class Decision(Reached):
+    """What a rule decided about a live trace, and what came of it."""
+
+    class Outcome(models.TextChoices):
+        DRY_RUN = "dry_run"
+        DUE = "due"
+        DONE = "done"
+        NEEDLESS = "needless"  # The trace was paused or halted already.
+        LAPSED = "lapsed"  # No longer due when its turn came. The rule may decide anew.
+
+    rule = models.ForeignKey(Rule, models.CASCADE, related_name="decisions")
+    revision = models.IntegerField()
+    outcome = models.TextField(choices=Outcome)
+    why = models.TextField()
+    decided_at = models.DateTimeField(db_default=Now())
+    done_at = models.DateTimeField(null=True)
+    command = models.OneToOneField("Command", models.SET_NULL, null=True, related_name="decision")
+    watch = models.JSONField(null=True)  # Of a steer that a halt may follow: how far the trace has been followed since.
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["id"], name="decision_due", condition=Q(outcome="due")),
+            models.Index(fields=["done_at"], name="decision_halted", condition=Q(action="halt", outcome="done")),
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["rule", "trace", "action"],
+                name="decision_once",
+                condition=Q(outcome__in=["due", "done", "needless"]),
+            ),
+            models.UniqueConstraint(
+                fields=["rule", "revision", "trace", "action"], name="dry_run_once", condition=Q(outcome="dry_run")
+            ),
+        ]
+
+
+class Backtest(models.Model):
+    """The latest run of a rule over stored history."""
+
+    rule = models.OneToOneField(Rule, models.CASCADE, related_name="backtest")
+    revision = models.IntegerField()
+    terms = models.JSONField()  # As they were then.
+    days = models.IntegerField()
+    started_at = models.DateTimeField()
+    finished_at = models.DateTimeField(null=True)
+    failed = models.BooleanField(default=False)
+    total = models.BigIntegerField()
+    checked = models.BigIntegerField(default=0)
+    cursor = models.BigIntegerField(default=0)  # The key of the last trace checked.
+
+    @property
+    def is_stale(self) -> bool:
+        return self.revision != self.rule.revision
+
+
+class BacktestHit(Reached):
+    backtest = models.ForeignKey(Backtest, models.CASCADE, related_name="hits")
