@@ -1,2 +1,102 @@
+"""Runs a rule over stored history, in slices. Each slice commits its hits with its cursor, so any worker can resume."""
+
+import logging
+import time
+from datetime import timedelta
+
+import msgspec
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from monitor.incidents.ledger import tell_pages
+from monitor.models import Trace
+from monitor.models.rule import Backtest, BacktestHit, Rule
+from monitor.rules import history
+from monitor.rules.decision import Point, Watch, decide
+from monitor.rules.terms import Terms
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_DAYS = 14
+MAX_DAYS = 365
+TRACES_PER_SLICE = 1000
+SECONDS_PER_TURN = 1.5  # Alerts wait for the same worker.
+_SECONDS_PER_SLICE = 0.5
+
+# A mark made by hand came after the finding, when the rule would have acted already. A silence comes before.
+_COUNTED = Q(by_silence=False)
+
+
+@transaction.atomic
+def start(rule: Rule, days: int = DEFAULT_DAYS) -> Backtest:
+    """Queue a backtest over the traces that began in the last `days`. It replaces the rule's previous one."""
+    rule = Rule.objects.select_for_update(no_key=True).get(pk=rule.pk)
+    forget(rule)
+    terms = msgspec.to_builtins(rule.terms)
+    backtest = Backtest(rule=rule, revision=rule.revision, terms=terms, days=days, started_at=timezone.now())
+    backtest.total = _traces(backtest).count()
+    backtest.save()
+    tell_pages()
+    return backtest
+
+
+def forget(rule: Rule) -> None:
+    """Delete a rule's backtest, once the slice under way has stored its hits."""
+    for backtest in Backtest.objects.filter(rule=rule).select_for_update():
+        backtest.delete()
+
+
 def work() -> None:
-    pass
+    """Give the unfinished backtests a slice each in turn, for a moment."""
+    deadline = time.monotonic() + SECONDS_PER_TURN
+    unfinished = Backtest.objects.filter(finished_at=None)
+    while pks := list(unfinished.order_by("checked").values_list("pk", flat=True)):
+        for pk in pks:
+            try:
+                _work_on(pk)
+            except (msgspec.MsgspecError, ArithmeticError):  # It would fail again, and keep the others waiting.
+                logger.exception("Backtest %d failed.", pk)
+                unfinished.filter(pk=pk).update(failed=True, finished_at=timezone.now())
+                tell_pages()
+            if time.monotonic() > deadline:
+                return
+
+
+def terms_of(backtest: Backtest) -> Terms:
+    return msgspec.convert(backtest.terms, Terms)
+
+
+def _traces(backtest: Backtest) -> QuerySet[Trace]:
+    window = (backtest.started_at - timedelta(days=backtest.days), backtest.started_at)
+    return history.traces_of(terms_of(backtest)).filter(first_event_at__range=window).order_by("pk")
+
+
+@transaction.atomic
+def _work_on(pk: int) -> None:
+    if not (backtest := Backtest.objects.select_for_update().filter(pk=pk, finished_at=None).first()):
+        return
+    deadline, terms = time.monotonic() + _SECONDS_PER_SLICE, terms_of(backtest)
+    pks = list(_traces(backtest).filter(pk__gt=backtest.cursor).values_list("pk", flat=True)[:TRACES_PER_SLICE])
+    is_last, hits = len(pks) < TRACES_PER_SLICE, []
+    for trace in history.reaching(terms, _traces(backtest).filter(pk__in=pks), _COUNTED):
+        hits += [BacktestHit(backtest=backtest, trace=trace, **columns) for columns in _replay(terms, trace)]
+        if time.monotonic() > deadline:
+            is_last, pks = False, pks[: pks.index(trace.pk) + 1]
+            break
+    BacktestHit.objects.bulk_create(hits)
+    backtest.cursor = max(pks, default=backtest.cursor)
+    backtest.checked += len(pks)
+    backtest.finished_at = timezone.now() if is_last else None
+    backtest.save()
+    tell_pages()
+
+
+def _replay(terms: Terms, trace: Trace) -> list[dict[str, object]]:
+    spans = history.spans(terms, trace, _COUNTED)
+    try:
+        calls = list(decide(terms, spans, history.points(trace, Point(), trace.events), Watch()))
+    except history.EventsGone:  # Its totals and findings show that it met the condition, but not where.
+        key = min(spans, key=lambda span: span.start).key if spans else None
+        return [{"action": terms.first_action, "finding_key": key}]
+    return [history.columns(call) for call in calls]

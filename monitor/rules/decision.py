@@ -1,0 +1,92 @@
+"""The one decision of when a rule acts, for live traces and for backtests. No Django, database or clock."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from monitor.rules.terms import Terms
+
+ROUNDING_USD = 1e-9  # Ten calls of $0.10 add up to just under $1.
+
+
+class Point(msgspec.Struct, frozen=True):
+    """A trace's totals, up to and with the event at `position`."""
+
+    position: int = -1
+    steps: int = 0
+    tokens: int = 0
+    usd: float = 0.0
+    unpriced: int = 0
+
+
+class Span(NamedTuple):
+    """Where a finding of the sort that the rule looks for held."""
+
+    start: int
+    until: int | None  # The position at which it was seen to have recovered.
+    key: int
+
+
+class Call(NamedTuple):
+    action: str
+    at: Point
+    finding_key: int | None
+
+
+class Watch(msgspec.Struct):
+    """How far one rule has followed one trace."""
+
+    at: Point = Point()
+    heard: int | None = None  # Once steered: the last position before the agent had the guidance.
+    is_read: bool = False  # The step that was under way at that time is over.
+    finding_key: int | None = None
+    strikes: int = 0  # Steps that this finding has gone on for since.
+
+
+def decide(terms: Terms, spans: Iterable[Span], points: Iterable[Point], watch: Watch) -> Iterator[Call]:
+    """What the rule calls for, in order. `points` follow `watch.at`, and `watch` moves with them.
+
+    Nothing depends on a later point, so it makes no difference where the points are cut into batches.
+    Guidance is taken to arrive at once, unless the caller sets `watch.heard`.
+    """
+    ahead = sorted(spans, key=lambda span: span.start, reverse=True)
+    holding: list[Span] = []
+    for point in points:
+        is_step, watch.at = point.steps > watch.at.steps, point
+        while ahead and ahead[-1].start <= point.position:
+            holding.append(ahead.pop())
+        holding = [span for span in holding if _holds(span, point.position)]
+        key = holding[0].key if holding else None
+        is_met = bool(holding) if terms.rests_on_finding else is_over_limit(terms, point.steps, point.usd)
+        if watch.heard is None:
+            if is_met:
+                watch.heard, watch.finding_key = point.position, key
+                yield Call(terms.first_action, point, key)
+                if not terms.escalates:
+                    return
+        elif _strikes(watch, key, is_step, is_met) >= (terms.grace or 1):
+            yield Call("halt", point, key)
+            return
+
+
+def is_over_limit(terms: Terms, steps: int, usd: float) -> bool:
+    if terms.usd is not None:
+        return usd >= terms.usd - ROUNDING_USD
+    return terms.steps is not None and steps >= terms.steps
+
+
+def _holds(span: Span, position: int) -> bool:
+    return span.until is None or position < span.until or position == span.start
+
+
+def _strikes(watch: Watch, key: int | None, is_step: bool, is_met: bool) -> int:
+    """Count the steps that a steered trace takes in spite of the guidance."""
+    counts = is_step and watch.is_read
+    if is_step and watch.heard is not None and watch.at.position > watch.heard:
+        watch.is_read = True
+    if key != watch.finding_key:  # It has recovered. A later loop gets the whole grace again.
+        watch.finding_key, watch.strikes = key, 0
+    elif counts and is_met:
+        watch.strikes += 1
+    return watch.strikes
