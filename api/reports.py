@@ -1,3 +1,79 @@
-from ninja import Router
+"""The operator routes of the daily report."""
 
-router = Router()
+import datetime
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+from django.utils.http import content_disposition_header
+from ninja import Field, Query, Router, Schema
+
+from api import schemas
+from api.errors import Refused
+from monitor.events import clean_text
+from monitor.reports import days, figures, sheet
+from monitor.reports.period import MAX_DAYS, BadPeriod, read_period
+
+router = Router(tags=["Reports"])
+
+_ERRORS = {frozenset({400, 401, 403, 503}): schemas.Error}
+
+
+class Wanted(Schema):
+    date: str = Field("", description="YYYY-MM-DD. Today if left out.")
+    to: str = Field("", description=f"The last day of a range of up to {MAX_DAYS} days.")
+    environment: str = Field("", description="All but the demo's if left out.")
+
+    def scope(self) -> figures.Scope:
+        try:
+            return figures.Scope(read_period(clean_text(self.date), clean_text(self.to)), clean_text(self.environment))
+        except BadPeriod as error:
+            raise Refused(400, str(error)) from error
+
+
+class Counts(Schema):
+    date: datetime.date
+    timezone: str
+    traces: int = Field(description="Root traces, on the day of their first event, finished or not.")
+    looping: int = Field(description="Those in which it or a descendant ever looped, unless marked as not a loop.")
+    loop_rate: float | None = Field(description="From 0 to 1, or null with no traces.")
+    cap_hits: int
+    halted: int
+
+
+class WorkflowCounts(Counts):
+    workflow: str
+
+
+class DailyReport(Counts):
+    workflows: list[WorkflowCounts]
+    to: datetime.date | None = Field(None, description="Only if `to` was asked for.")
+    days: list[Counts] | None = Field(None, description="Each day of the range. Only if `to` was asked for.")
+
+
+@router.get("/reports/daily", response={200: DailyReport, **_ERRORS}, exclude_unset=True)
+def daily_report(request: HttpRequest, wanted: Query[Wanted]) -> dict[str, object]:
+    """The loop rate of a day, or of a range of days."""
+    scope = wanted.scope()
+    days.keep_up()
+    sums, first = scope.sums(), scope.period.first
+    by_workflow = figures.split(sums, lambda row: row.workflow)
+    report = _counts(first, figures.total(sums))
+    report["workflows"] = [{"workflow": name, **_counts(first, own)} for name, own in by_workflow.items()]
+    if wanted.to.strip():
+        by_day = figures.split(sums, lambda row: row.day)
+        report["to"] = scope.period.last
+        report["days"] = [_counts(day, by_day.get(day, figures.Figures())) for day in scope.period.days]
+    return report
+
+
+@router.get("/reports/daily.csv", response={200: str, **_ERRORS})
+def daily_report_csv(request: HttpRequest, wanted: Query[Wanted]) -> HttpResponse:
+    """The same as CSV, with a row for each day, environment, workflow and version."""
+    scope = wanted.scope()
+    headers = {"Content-Disposition": content_disposition_header(True, sheet.file_name(scope))}
+    return HttpResponse(sheet.write(scope), content_type="text/csv; charset=utf-8", headers=headers)
+
+
+def _counts(day: datetime.date, sums: figures.Figures) -> dict[str, object]:
+    counts = {name: getattr(sums, name) for name in ("traces", "looping", "loop_rate", "cap_hits", "halted")}
+    return {"date": day, "timezone": str(settings.REPORT_TIMEZONE), **counts}

@@ -1,6 +1,6 @@
 """How events move a trace's row: its description, totals, open waits and end."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -15,6 +15,7 @@ _MAX_WAITS = 100
 _MAX_CLIENTS = 16
 _ERROR_CHARS = 2000
 _NAMES_CHARS = 1000
+_OLDEST_TS = datetime(2000, 1, 1, tzinfo=UTC).timestamp()  # An older one is a clock never set, or a time since boot.
 
 
 class Totals(msgspec.Struct):
@@ -35,6 +36,7 @@ class Totals(msgspec.Struct):
     status: str
     error: str
     waits: list[Wait]
+    first_ts: datetime | None
     last_event_at: datetime
     ended_at: datetime | None
     lost_since: datetime | None
@@ -55,6 +57,8 @@ class Totals(msgspec.Struct):
     def add(self, event: Event, now: datetime) -> list[Wait]:
         """Returns the overdue waits that this event shows to be over."""
         overdue = [wait for wait in self.waits if wait.overdue]
+        if not self.events and event.ts and _OLDEST_TS <= event.ts <= now.timestamp():
+            self.first_ts = datetime.fromtimestamp(event.ts, UTC)
         self.events += 1
         self.last_event_at = now
         self.steps += event.kind in STEP_KINDS

@@ -85,7 +85,7 @@ class Trace(models.Model):
     first_event_at = models.DateTimeField(db_default=Now())  # These three are times of arrival.
     last_event_at = models.DateTimeField(db_default=Now())
     ended_at = models.DateTimeField(null=True)
-    first_ts = models.DateTimeField(null=True)  # The `ts` of its first event, unless that is absurdly old.
+    first_ts = models.DateTimeField(null=True)  # The `ts` of its first event, unless that is absurd or ahead.
     # When it happened, for reports. LEAST passes over a null, and no trace can begin after it has arrived.
     began_at = models.GeneratedField(
         expression=Least("first_ts", "first_event_at"), output_field=models.DateTimeField(), db_persist=True

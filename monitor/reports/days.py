@@ -1,2 +1,93 @@
+"""Keeps the stored runs and daily sums true. Readers call `keep_up` first, so they never wait for the scheduler."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from datetime import date
+
+from django.conf import settings
+from django.db import connection, transaction
+from django.db.models import Max
+
+from monitor.models.report import ReportChange, ReportDay, ReportRun
+from monitor.reports import runs
+from monitor.reports.period import DAY, Period, day_of, midnight
+
+# Each count of `ReportDay`, and the flag of `ReportRun` that it counts.
+FLAGS = {"cap_hits": "cap_hit"} | {
+    name: name for name in ("looping", "marked", "halted", "running", "hung", "abandoned")
+}
+AMOUNTS = ("wasted_tokens", "wasted_usd", "unpriced_tokens")
+
+_LOCK = int.from_bytes(b"report")
+_CHANGES_PER_TRANSACTION = 10_000
+
+_TAKE = """
+    DELETE FROM monitor_reportchange
+    WHERE id = ANY(ARRAY(SELECT id FROM monitor_reportchange WHERE id <= %s ORDER BY id LIMIT %s)) RETURNING trace_pk
+"""
+_SUM = f"""
+    INSERT INTO monitor_reportday
+        (day, timezone, environment, workflow, version, traces, {", ".join([*FLAGS, *AMOUNTS])})
+    SELECT day, %s, sums.* FROM unnest(%s::date[], %s::timestamptz[], %s::timestamptz[]) AS d(day, since, until),
+    LATERAL (
+        SELECT environment, workflow, version, count(*),
+            {", ".join(f"count(*) FILTER (WHERE {flag})" for flag in FLAGS.values())},
+            {", ".join(f"sum({amount})" for amount in AMOUNTS)}
+        FROM monitor_reportrun WHERE began_at >= since AND began_at < until GROUP BY 1, 2, 3
+    ) sums
+"""
+
+
 def keep_up() -> None:
-    pass
+    """Count every change that was committed before this call. Any number of processes may run it at once."""
+    if _is_in_another_zone():
+        with _locked():
+            if _is_in_another_zone():
+                ReportDay.objects.all().delete()
+                _sum({day_of(moment) for moment in ReportRun.objects.values_list("began_at", flat=True).iterator()})
+    # Changes that another process has taken stay in sight until it commits, so this waits for them too.
+    newest = ReportChange.objects.aggregate(pk=Max("pk"))["pk"]
+    while newest and _count_changes(newest) == _CHANGES_PER_TRANSACTION:
+        pass
+
+
+def rebuild(first_day: date, last_day: date) -> None:
+    """Count these days anew from their traces."""
+    period = Period(first_day, last_day)
+    known = ReportRun.objects.filter(began_at__gte=period.start, began_at__lt=period.end)
+    ReportChange.objects.bulk_create(ReportChange(trace_pk=pk) for pk in known.values_list("pk", flat=True))
+    keep_up()
+
+
+def forget(environment: str) -> None:
+    """Drop the figures of an environment whose traces have been removed."""
+    keep_up()
+
+
+def _is_in_another_zone() -> bool:
+    zone = ReportDay.objects.values_list("timezone", flat=True).order_by("pk").last()
+    return zone not in (None, str(settings.REPORT_TIMEZONE))
+
+
+@contextmanager
+def _locked() -> Iterator[None]:
+    with transaction.atomic(), connection.cursor() as db:
+        # Without the second part, Postgres would spend longer compiling the count than running it.
+        db.execute("SELECT pg_advisory_xact_lock(%s), set_config('jit', 'off', true)", [_LOCK])
+        yield
+
+
+def _count_changes(newest: int) -> int:
+    with _locked(), connection.cursor() as db:
+        db.execute(_TAKE, [newest, _CHANGES_PER_TRANSACTION])
+        if changed := [pk for (pk,) in db]:
+            _sum(runs.recount(set(changed)))
+    return len(changed)
+
+
+def _sum(changed: Collection[date]) -> None:
+    days = list(changed)
+    ReportDay.objects.filter(day__in=days).delete()
+    with connection.cursor() as db:
+        starts, ends = [midnight(day) for day in days], [midnight(day + DAY) for day in days]
+        db.execute(_SUM, [str(settings.REPORT_TIMEZONE), days, starts, ends])

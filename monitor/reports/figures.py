@@ -1,0 +1,132 @@
+"""The report's counts, and the runs behind each of them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, TypeVar
+
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from monitor.models.command import CONFIRMATION_DUE
+from monitor.models.report import ReportDay, ReportRun
+from monitor.models.trace import DEMO_ENVIRONMENT
+from monitor.reports.days import FLAGS
+from monitor.reports.period import Period
+
+Key = TypeVar("Key", bound=Hashable)
+
+# What a number of the report may count, in words that follow "Root traces".
+COUNTED = {
+    "traces": "",
+    "looping": "that looped",
+    "cap_hits": "that hit their cap",
+    "halted": "that were halted",
+    "running": "still running",
+    "hung": "in which a call hung",
+    "abandoned": "that were abandoned",
+    "marked": "marked as not a loop",
+    "flagged": "found looping, marked or not",
+    "unconfirmed": "with an unconfirmed halt",
+    "detect_seconds": "with a time to detect",
+    "react_seconds": "halted after a verdict",
+    "halt_seconds": "with a confirmed halt",
+}
+
+
+class Scope(NamedTuple):
+    """Some days of one environment, or of all but the demo's. Call `days.keep_up` before reading from it."""
+
+    period: Period
+    environment: str = ""
+
+    @property
+    def query(self) -> dict[str, str]:
+        return self.period.query | ({"environment": self.environment} if self.environment else {})
+
+    @property
+    def here(self) -> Q:
+        """For any model with an `environment`."""
+        return Q(environment=self.environment) if self.environment else ~Q(environment=DEMO_ENVIRONMENT)
+
+    def over(self, period: Period) -> "Scope":
+        return self._replace(period=period)
+
+    def sums(self) -> list[ReportDay]:
+        return list(ReportDay.objects.filter(self.here, day__range=self.period))
+
+    def runs(self, counted: str = "traces") -> QuerySet[ReportRun]:
+        in_period = Q(began_at__gte=self.period.start, began_at__lt=self.period.end)
+        return ReportRun.objects.filter(self.here, in_period, condition(counted))
+
+
+def condition(counted: str) -> Q:
+    """Which runs a number of `COUNTED` counts."""
+    match counted:
+        case "traces":
+            return Q()
+        case "flagged":
+            return Q(looping=True) | Q(marked=True)
+        case "unconfirmed":
+            return Q(unstopped_since__lte=timezone.now() - CONFIRMATION_DUE)
+        case "detect_seconds":
+            return Q(looping=True, detect_seconds__isnull=False)
+        case "react_seconds" | "halt_seconds":
+            return Q(**{f"{counted}__isnull": False})
+    return Q(**{FLAGS[counted]: True})
+
+
+@dataclass
+class Figures:
+    traces: int = 0
+    looping: int = 0
+    marked: int = 0
+    cap_hits: int = 0
+    halted: int = 0
+    running: int = 0
+    hung: int = 0
+    abandoned: int = 0
+    wasted_tokens: int = 0
+    wasted_usd: float | None = None  # None while no loop has a price.
+    unpriced_tokens: int = 0
+
+    @property
+    def loop_rate(self) -> float | None:
+        return self.looping / self.traces if self.traces else None
+
+    @property
+    def flagged(self) -> int:
+        return self.looping + self.marked
+
+    @property
+    def marked_share(self) -> float | None:
+        return self.marked / self.flagged if self.flagged else None
+
+
+def total(sums: Iterable[ReportDay]) -> Figures:
+    rows = list(sums)
+    known: dict[str, Any] = {}
+    for field in fields(Figures):
+        if values := [value for row in rows if (value := getattr(row, field.name)) is not None]:
+            known[field.name] = sum(values)
+    return Figures(**known)
+
+
+def split(sums: Iterable[ReportDay], key: Callable[[ReportDay], Key]) -> dict[Key, Figures]:
+    """The most loops first, then the most traces."""
+    groups = defaultdict(list)
+    for row in sorted(sums, key=lambda row: (row.workflow, row.environment, row.version)):
+        groups[key(row)].append(row)
+    totals = {name: total(rows) for name, rows in groups.items()}
+    return dict(sorted(totals.items(), key=lambda item: (-item[1].looping, -item[1].traces)))
+
+
+def percent(share: float | None) -> str:
+    """Never rounded to 0% or 100%, which would say that none or all did."""
+    if share is None:
+        return "no data"
+    if 0 < share < 0.001:
+        return "<0.1%"
+    if 0.999 < share < 1:
+        return ">99.9%"
+    return f"{share * 100:.1f}".removesuffix(".0") + "%"

@@ -1,0 +1,113 @@
+"""Rolls traces up into runs. This is the one place that says what makes a run looping, halted, hung and so on."""
+
+from collections.abc import Collection, Mapping
+from datetime import date
+
+from django.db import connection
+
+from monitor.models.report import ReportRun
+from monitor.reports.period import day_of
+
+# UNION, and not UNION ALL, ends the walk in a cycle of parents.
+_ANCESTRY = """
+    WITH RECURSIVE line(id) AS (
+        SELECT unnest(%s::bigint[]) UNION SELECT ({parent}) FROM line WHERE id IS NOT NULL
+    )
+    SELECT id, ({parent}) FROM line WHERE id IS NOT NULL
+""".format(
+    parent="SELECT p.id FROM monitor_trace c JOIN monitor_trace p ON p.trace_id = c.parent_trace_id WHERE c.id = line.id"
+)
+
+_RECEIVED = "(SELECT received_at FROM monitor_event WHERE trace_id = f.trace_id AND position = f.{})"
+_COLUMNS = [field.column for field in ReportRun._meta.fields]
+_UPDATES = {name: f"excluded.{name}" for name in _COLUMNS} | {
+    "detect_seconds": "coalesce(excluded.detect_seconds, old.detect_seconds)"  # Its events may be gone by now.
+}
+
+# A trace has one parent, so the only way back into a family is through its root.
+# OFFSET 0 keeps each look-up on its index: the planner cannot know how small a recursive result is.
+_COUNT = f"""
+    WITH RECURSIVE family(root, id, trace_id, status) AS (
+        SELECT id, id, trace_id, status FROM monitor_trace WHERE id = ANY(%(roots)s::bigint[])
+        UNION ALL
+        SELECT family.root, c.* FROM family, LATERAL (
+            SELECT id, trace_id, status FROM monitor_trace
+            WHERE parent_trace_id = family.trace_id AND NOT parent_trace_id = '' OFFSET 0
+        ) c WHERE c.id <> family.root
+    ), families AS (
+        SELECT root, array_agg(id) AS members, array_agg(DISTINCT status) AS statuses,
+            array_agg(id) FILTER (WHERE status IN ('running', 'abandoned')) AS open_members
+        FROM family GROUP BY root
+    ), counted AS (
+        SELECT families.root AS trace_id, t.*, found.*, halts.*,
+            'cap_hit' = ANY(statuses) AS cap_hit, 'halted' = ANY(statuses) AS halted,
+            'running' = ANY(statuses) AS running, 'abandoned' = ANY(statuses) AS abandoned,
+            was_flagged AND NOT looping AS marked, has_finding OR has_halt AS eventful,
+            CASE WHEN requested_at >= verdict_at THEN extract(epoch FROM requested_at - verdict_at) END AS react_seconds
+        FROM families, LATERAL (
+            SELECT began_at, environment, workflow, version FROM monitor_trace WHERE id = families.root OFFSET 0
+        ) t, LATERAL (
+            SELECT count(*) > 0 AS has_finding,
+                count(*) FILTER (WHERE is_loop) > 0 AS looping,
+                count(*) FILTER (WHERE level = 'looping') > 0 AS was_flagged,
+                count(*) FILTER (WHERE kind = 'hung_call') > 0 AS hung,
+                coalesce((array_agg(kind ORDER BY id) FILTER (WHERE is_loop))[1], '') AS kind,
+                coalesce(sum(wasted_tokens) FILTER (WHERE is_loop), 0) AS wasted_tokens,
+                sum(wasted_usd) FILTER (WHERE is_loop) AS wasted_usd,
+                coalesce(sum(wasted_tokens) FILTER (WHERE is_loop AND wasted_usd IS NULL), 0) AS unpriced_tokens,
+                min(verdict_at) FILTER (WHERE is_loop) AS verdict_at,
+                (array_agg(extract(epoch FROM verdict_at - onset_at) ORDER BY id) FILTER (WHERE is_loop))[1]
+                    AS detect_seconds,
+                coalesce(array_agg(id) FILTER (WHERE dismissed_at IS NULL), '{{}}') AS findings,
+                array_remove(coalesce(array_agg(DISTINCT incident_id) FILTER (WHERE dismissed_at IS NULL), '{{}}'), NULL)
+                    AS incidents
+            FROM (
+                SELECT f.*, level = 'looping' AND dismissed_at IS NULL AS is_loop,
+                    {_RECEIVED.format("onset")} AS onset_at,
+                    greatest(found_at, {_RECEIVED.format("index")}) AS verdict_at
+                FROM monitor_finding f WHERE trace_id = ANY(members) OFFSET 0
+            ) f
+        ) found, LATERAL (
+            SELECT count(*) > 0 AS has_halt, min(requested_at) AS requested_at,
+                max(extract(epoch FROM stopped_at - requested_at)) FILTER (WHERE block_id IS NULL) AS halt_seconds,
+                min(requested_at) FILTER (WHERE stopped_at IS NULL AND trace_id = ANY(open_members)) AS unstopped_since
+            FROM monitor_command WHERE trace_id = ANY(members) AND action = 'halt'
+        ) halts
+    ), written AS (
+        INSERT INTO monitor_reportrun AS old ({", ".join(_COLUMNS)}) SELECT {", ".join(_COLUMNS)} FROM counted
+        ON CONFLICT (trace_id) DO UPDATE SET {", ".join(f"{name} = {value}" for name, value in _UPDATES.items())}
+        RETURNING began_at
+    ), no_longer_roots AS (
+        DELETE FROM monitor_reportrun WHERE trace_id = ANY(ARRAY(
+            (SELECT id FROM family UNION SELECT unnest(%(changed)s::bigint[])) EXCEPT SELECT trace_id FROM counted
+        )) RETURNING began_at
+    )
+    SELECT date_trunc('minute', began_at) FROM written
+    UNION SELECT date_trunc('minute', began_at) FROM no_longer_roots
+    UNION SELECT date_trunc('minute', began_at) FROM monitor_reportrun WHERE trace_id = ANY(%(roots)s::bigint[])
+"""
+
+
+def recount(trace_pks: Collection[int]) -> set[date]:
+    """Count anew the runs that these traces belong to, or did. Returns the days on which they count, or did."""
+    with connection.cursor() as db:
+        db.execute(_ANCESTRY, [list(trace_pks)])
+        roots = _roots(dict(db.fetchall()))
+        db.execute(_COUNT, {"roots": roots, "changed": list(trace_pks)})
+        return {day_of(minute) for (minute,) in db}
+
+
+def _roots(parents: Mapping[int, int | None]) -> list[int]:
+    """The traces with no stored parent, and of each cycle the one that arrived first."""
+    roots, left = [], dict(parents)
+    for start in parents:
+        path = []
+        at: int | None = start
+        while at is not None and at in left:
+            path.append(at)
+            at = left.pop(at)
+        if at is None:
+            roots.append(path[-1])
+        elif at in path:
+            roots.append(min(path[path.index(at) :]))
+    return roots

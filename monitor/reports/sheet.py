@@ -1,0 +1,40 @@
+"""The report as CSV: a row for each day, environment, workflow and version, so that any column can be summed."""
+
+import csv
+import io
+import re
+
+from django.conf import settings
+
+from monitor.reports import days, figures
+from monitor.reports.figures import Scope
+
+_FIGURES = (
+    *("traces", "looping", "loop_rate", "cap_hits", "halted", "running", "hung", "abandoned", "marked"),
+    *("wasted_tokens", "wasted_usd", "unpriced_tokens"),
+)
+# Where the list separator is `;` or a tab, a spreadsheet starts a new cell there, whatever the quotes say.
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@＝＋－＠])|^(?=[\t\r])")
+
+
+def file_name(scope: Scope) -> str:
+    return f"loopwatch-{'-to-'.join(scope.period.query.values())}.csv"
+
+
+def write(scope: Scope) -> str:
+    """A day with no traces has one row, whose rate is empty."""
+    days.keep_up()
+    rows = {(row.day, row.environment, row.workflow, row.version): figures.total([row]) for row in scope.sums()}
+    for day in set(scope.period.days) - {day for day, *_ in rows}:
+        rows[day, scope.environment, "", ""] = figures.Figures()
+    text = io.StringIO()
+    sheet = csv.writer(text)
+    sheet.writerow(["date", "timezone", "environment", "workflow", "version", *_FIGURES])
+    for (day, *names), sums in sorted(rows.items()):
+        numbers = (_number(getattr(sums, name)) for name in _FIGURES)
+        sheet.writerow([day, settings.REPORT_TIMEZONE, *(_FORMULA.sub(r"\1'", name) for name in names), *numbers])
+    return text.getvalue()
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:.8f}".rstrip("0").rstrip(".")
