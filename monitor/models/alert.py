@@ -8,6 +8,11 @@ from django.urls import reverse
 from django.utils import timezone
 
 
+def not_production() -> list[str]:
+    """Leaving these out, instead of naming production, means that an unforeseen name alerts someone."""
+    return ["stag*", "dev*", "test*", "local", "qa", "ci", "preview*", "sandbox"]
+
+
 class Destination(models.Model):
     """Somewhere that alerts go, and which of them go there."""
 
@@ -28,12 +33,14 @@ class Destination(models.Model):
     settings = models.JSONField(default=dict)  # The fields of its kind's form, secrets included.
     level = models.TextField(choices=Level, default=Level.URGENT)
     workflows = ArrayField(models.TextField(), default=list)  # Patterns, as `monitor.alerts.routing` reads them.
-    environments = ArrayField(models.TextField(), default=list)
+    environments = ArrayField(models.TextField(), default=not_production)
+    only_environments = models.BooleanField(default=False)  # Or else all but those.
     gets_report = models.BooleanField(default=False)
     is_paused = models.BooleanField(default=False)
     listens_since = models.DateTimeField(default=timezone.now)  # What was last seen before then is old news.
 
-    busy_until = models.DateTimeField(default=timezone.now)  # A sender's lease, or the wait before the next try.
+    leased_until = models.DateTimeField(null=True)  # One sender at a time keeps its messages in order.
+    next_try_at = models.DateTimeField(default=timezone.now)
     last_sent_at = models.DateTimeField(null=True)
     last_failed_at = models.DateTimeField(null=True)
     last_failure = models.TextField(default="")
