@@ -1,22 +1,46 @@
 """Removing traces, with all that is stored about them."""
 
-from django.db import transaction
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from django.db import connection, transaction
 from django.db.models.functions import Collate
 from django.template.defaultfilters import pluralize
 
 from monitor import audit, notices
+from monitor.baselines import rollups
 from monitor.incidents import ledger, settling
 from monitor.models import Analysis, Block, BulkHalt, Incident, Silence, Trace
+from monitor.models.rule import Rule
 from monitor.models.trace import DEMO_ENVIRONMENT
+from monitor.reports import days
+from monitor.rules import editing
 
-_TRACES_PER_TRANSACTION = 100
+_TRACES_PER_TRANSACTION = 500
 
 
+@contextmanager
+def demo_lock() -> Iterator[None]:
+    """Keeps the making of the demo's history and its removal apart. Postgres lets go if the holder dies."""
+    with connection.cursor() as db:
+        db.execute("SELECT pg_advisory_lock(hashtext('loopwatch.demo'))")
+        try:
+            yield
+        finally:
+            db.execute("SELECT pg_advisory_unlock(hashtext('loopwatch.demo'))")
+
+
+@demo_lock()
 def remove_demo(actor: str = audit.SYSTEM) -> int:
-    """Remove every trace of the demo's environment, and return their number."""
+    """Remove all that is stored for the demo's environment, and return the number of its traces."""
+    for rule in Rule.objects.filter(environment=DEMO_ENVIRONMENT):  # First, so that no backtest is reading the traces.
+        with suppress(Rule.DoesNotExist):
+            editing.remove(rule.pk, actor)
     pks = list(Trace.objects.filter(environment=DEMO_ENVIRONMENT).values_list("pk", flat=True))
     for start in range(0, len(pks), _TRACES_PER_TRANSACTION):
         _remove(pks[start : start + _TRACES_PER_TRANSACTION])
+    rollups.forget(DEMO_ENVIRONMENT)
+    days.forget(DEMO_ENVIRONMENT)
     Block.objects.filter(environment=DEMO_ENVIRONMENT).delete()
     BulkHalt.objects.filter(traces=None).delete()
     if pks:
@@ -34,6 +58,6 @@ def _remove(pks: list[int]) -> None:
     list(Analysis.objects.filter(pk__in=pks).select_for_update().values_list("pk"))
     with ledger.locked() as changes:
         incidents = set(Incident.objects.filter(findings__trace__in=pks).values_list("pk", flat=True))
-        traces.delete()
+        traces.only("pk").delete()
         settling.settle(incidents, changes)
     transaction.on_commit(lambda: notices.tell_pages(pks, urgent=True))

@@ -1,30 +1,38 @@
 """What the demo's scripts have in place of a model."""
 
-import random
-import threading
+from collections.abc import Callable
 from dataclasses import dataclass
+from random import Random
+from typing import TYPE_CHECKING
 
 import loopwatch_sdk as loopwatch
 
+if TYPE_CHECKING:
+    from monitor.demo.takes import Recorder
+
+MODELS = ("gpt-4o", "gpt-4.1", "claude-sonnet-4-5")
+USUAL_CONTEXT = 900
+
 
 class DemoStopped(Exception):
-    """Ends a run when the demo is told to stop, so that it does not stay on the board with nobody to halt."""
+    """The demo has been told to stop. A run ends with it, so that it does not stay on the board with nobody to halt."""
 
 
 @dataclass
 class Actor:
-    run: loopwatch.Run
+    run: "loopwatch.Run | Recorder"
     model: str
-    stopping: threading.Event
-    context: int = 900
+    sleep: Callable[[float], None]
+    random: Random
+    context: int = USUAL_CONTEXT
 
     def think(self, agent: str) -> None:
         """Take as long as a model call, and report one whose context has grown as a chat's does."""
         self.run.wait(on="llm", agent=agent)
-        self._sleep(random.uniform(0.6, 1.6))
-        output = random.randint(40, 220)
+        self.sleep(self.random.uniform(0.6, 1.6))
+        output = self.random.randint(40, 220)
         self.run.llm(agent=agent, model=self.model, input_tokens=self.context, output_tokens=output)
-        self.context += output + random.randint(20, 120)
+        self.context += output + self.random.randint(20, 120)
 
     def say(self, agent: str, to: str, content: str) -> None:
         self.think(agent)
@@ -43,9 +51,8 @@ class Actor:
 
     def idle(self, seconds: int) -> None:
         for _ in range(seconds):
-            self._sleep(1)
+            self.sleep(1)
             self.run.checkpoint()
 
-    def _sleep(self, seconds: float) -> None:
-        if self.stopping.wait(seconds):
-            raise DemoStopped("The demo was stopped.")
+
+Script = Callable[[Actor], None]

@@ -1,25 +1,23 @@
 """Keeps the demo's agents running."""
 
-import random
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import cycle, islice
+from random import Random
 
 import loopwatch_sdk as loopwatch
 from monitor.demo import healthy, loops
-from monitor.demo.actor import Actor, DemoStopped
+from monitor.demo.actor import MODELS, Actor, DemoStopped, Script
 from monitor.models.trace import DEMO_ENVIRONMENT
 
-Script = Callable[[Actor], None]
-
+VERSION = "1.4.0"
 HEALTHY_AT_ONCE = 9
 LOOPS_AT_ONCE = 3
-_MODELS = ("gpt-4o", "gpt-4.1", "claude-sonnet-4-5")
 
 
 def run_until(stopping: threading.Event, url: str, key: str) -> None:
-    loopwatch.init(url=url, key=key, environment=DEMO_ENVIRONMENT, version="1.4.0")
+    loopwatch.init(url=url, key=key, environment=DEMO_ENVIRONMENT, version=VERSION)
     seats = [(healthy.WORKFLOWS, first, 2) for first in range(HEALTHY_AT_ONCE)]
     # A long rest, so that the next loop is not taken for the one just halted.
     seats += [(loops.WORKFLOWS, first, 20) for first in range(LOOPS_AT_ONCE)]
@@ -31,9 +29,14 @@ def run_until(stopping: threading.Event, url: str, key: str) -> None:
 
 
 def _play_in_turn(workflows: Mapping[str, Script], first: int, rest: int, stopping: threading.Event) -> None:
+    def sleep(seconds: float) -> None:
+        if stopping.wait(seconds):
+            raise DemoStopped("The demo was stopped.")
+
+    random = Random()
     for workflow, script in islice(cycle(workflows.items()), first, None):
         cap = random.randint(120, 240)
         with suppress(loopwatch.Halted, DemoStopped), loopwatch.trace(workflow, max_steps=cap) as run:
-            script(Actor(run, random.choice(_MODELS), stopping))
+            script(Actor(run, random.choice(MODELS), sleep, random))
         if stopping.wait(rest):
             return

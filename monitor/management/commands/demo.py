@@ -7,16 +7,21 @@ from typing import Any
 
 from django.conf import settings
 from django.core.management.base import BaseCommand
+from django.db import connection
+from django.utils import timezone
 
 from monitor import removal
-from monitor.demo import fleet
+from monitor.demo import fleet, history
+from monitor.demo.actor import DemoStopped
 from monitor.models import Key
+
+logger = logging.getLogger(__name__)
 
 _OWNER = "the demo"
 
 
 class Command(BaseCommand):
-    help = "Run scripted agents against this server until stopped, or remove their traces."
+    help = "Make two weeks of history and run scripted agents until stopped, or remove all of that."
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -33,4 +38,17 @@ class Command(BaseCommand):
             signal.signal(number, lambda *_: stopping.set())
         Key.objects.filter(created_by=_OWNER).delete()
         key = Key.issue("Demo agents", Key.Kind.AGENT, _OWNER)
+        past = threading.Thread(target=_make_history, args=(history.plan(timezone.now()), stopping), daemon=True)
+        past.start()
         fleet.run_until(stopping, os.environ.get("LOOPWATCH_URL", settings.PUBLIC_URL), key)
+
+
+def _make_history(plan: history.Plan, stopping: threading.Event) -> None:
+    try:
+        history.make(plan, stopping)
+    except DemoStopped:
+        pass
+    except Exception:
+        logger.exception("The demo's history could not be made. The next start tries again.")
+    finally:
+        connection.close()
