@@ -1,9 +1,37 @@
-"""Messages wait in Postgres until their destination has taken them."""
+"""Messages wait in Postgres until their destination has taken them: at least once, and in order."""
 
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
-from monitor.alerts.message import Message, public_link
-from monitor.models.alert import Delivery, Destination
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.db.models.functions import Now
+from django.utils import timezone
+
+from monitor import durations
+from monitor.alerts import news, sending
+from monitor.alerts.message import Letter, Message, public_link
+from monitor.alerts.transport import Failure
+from monitor.incidents.ledger import locked, tell_pages
+from monitor.models.alert import Alert, Delivery, Destination
+
+LEASE = timedelta(seconds=sending.DEADLINE_SECONDS + 10)
+FIRST_WAIT = timedelta(seconds=2)
+LONGEST_WAIT = timedelta(minutes=5)
+GIVE_UP = timedelta(hours=24)
+KEEP = timedelta(days=30)
+
+State = Delivery.State
+
+_SLICE_SECONDS = 5.0
+# Of a worker's threads, sending holds three at most, and destinations known to be failing share one of those.
+_senders = threading.Semaphore(3)
+_retriers = threading.Semaphore(1)
+_log = logging.getLogger(__name__)
 
 
 def queue_report(key: str, title: str, text: str, link: str, payload: dict[str, Any]) -> int:
@@ -19,4 +47,95 @@ def queue_report(key: str, title: str, text: str, link: str, payload: dict[str, 
 
 
 def deliver_due() -> None:
-    pass
+    """Any number of workers may run this at once."""
+    if not Destination.objects.exists():
+        return
+    try:
+        if news.is_due():
+            with locked() as ledger:
+                news.queue(ledger.now)
+        _tidy()
+    finally:
+        with _one_of(_senders) as is_ours:
+            deadline = time.monotonic() + _SLICE_SECONDS
+            while is_ours and time.monotonic() < deadline and _send_one():
+                pass
+
+
+def note_outcome(destination: Destination, failure: Failure | None) -> None:
+    row = Destination.objects.filter(pk=destination.pk)
+    if failure:
+        _log.warning("Could not send to the destination %r. %s", destination.name, failure)
+        row.update(last_failed_at=timezone.now(), last_failure=str(failure))
+    else:
+        row.update(last_sent_at=timezone.now())
+
+
+@contextmanager
+def _one_of(slots: threading.Semaphore) -> Iterator[bool]:
+    is_ours = slots.acquire(blocking=False)
+    try:
+        yield is_ours
+    finally:
+        if is_ours:
+            slots.release()
+
+
+def _free() -> QuerySet[Destination]:
+    return Destination.objects.filter(Q(leased_until=None) | Q(leased_until__lt=Now()), next_try_at__lte=timezone.now())
+
+
+def _send_one() -> bool:
+    waiting = Delivery.objects.filter(destination=OuterRef("pk"), state=State.WAITING)
+    due = _free().filter(Exists(waiting)).order_by("next_try_at")
+    for destination in sorted(due, key=lambda destination: destination.is_failing):
+        with _one_of(_retriers if destination.is_failing else threading.Semaphore()) as is_ours:
+            if is_ours and _free().filter(pk=destination.pk).update(leased_until=Now() + LEASE):
+                _send_first(destination.pk)
+                return True
+    return False
+
+
+def _send_first(pk: int) -> None:
+    """With the lease. Each statement commits alone, so that no row stays locked against the ledger."""
+    if not (destination := Destination.objects.filter(pk=pk).first()):
+        return
+    waiting = destination.deliveries.filter(state=State.WAITING)
+    first = waiting.filter(pk=waiting.values_list("pk", flat=True).first() or 0)
+    first.update(attempts=F("attempts") + 1)  # Before it is read: from now on `news` leaves its words alone.
+    delivery = first.select_related("alert").first()
+    rest = _try(destination, delivery) if delivery else timedelta()
+    ours = Destination.objects.filter(pk=pk, leased_until=destination.leased_until)
+    ours.update(leased_until=None, next_try_at=timezone.now() + rest)
+
+
+def _try(destination: Destination, delivery: Delivery) -> timedelta:
+    """Returns how long to leave the destination alone."""
+    transport, alert = sending.TRANSPORTS[destination.kind], delivery.alert
+    message = Message.read(delivery.message)
+    settings = (alert and alert.sent_with) or destination.settings
+    failure = sending.attempt(destination.kind, settings, Letter(delivery.key, delivery.queued_at, message))
+    note_outcome(destination, failure)
+    row = Delivery.objects.filter(pk=delivery.pk)
+    if failure and not failure.is_final:
+        row.update(failure=str(failure))
+        backoff: timedelta = min(FIRST_WAIT * 2 ** min(delivery.attempts - 1, 10), LONGEST_WAIT)
+        return max(backoff, min(failure.retry_after, GIVE_UP))
+    if alert and transport.keeps_incidents and not failure:
+        Alert.objects.filter(pk=alert.pk).update(sent_with=None if message.event == "resolve" else settings)
+    row.update(state=State.FAILED if failure else State.SENT, ended_at=timezone.now(), failure=str(failure or ""))
+    if alert:
+        tell_pages()
+    return transport.gap
+
+
+def _tidy() -> None:
+    now = timezone.now()
+    overdue = Delivery.objects.filter(state=State.WAITING, queued_at__lt=now - GIVE_UP)
+    for destination in Destination.objects.filter(pk__in=overdue.values("destination")):
+        last = destination.last_failure.removeprefix(gave_up := f"Gave up after {durations.write(GIVE_UP)}. ")
+        failure = Failure((gave_up + last if destination.is_failing else gave_up).strip())
+        overdue.filter(destination=destination).update(state=State.FAILED, ended_at=now, failure=str(failure))
+        note_outcome(destination, failure)
+    Delivery.objects.filter(ended_at__lt=now - KEEP).delete()
+    Alert.objects.filter(resolved_at__lt=now - KEEP).delete()

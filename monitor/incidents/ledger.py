@@ -7,11 +7,15 @@ from datetime import datetime
 from django.db import connection, transaction
 
 from monitor import notices
+from monitor.alerts import news
+from monitor.alerts.routing import URGENT_IF_SEVERAL
 from monitor.models import Incident, IncidentChange
+from monitor.models.trace import DEMO_ENVIRONMENT
 
 Action = IncidentChange.Action
 
 _LOCK = int.from_bytes(b"incident")
+_NEWS = (Action.OPENED, Action.REOPENED, Action.ESCALATED, Action.WOKEN, Action.RESOLVED)
 _FIELDS = [field.name for field in Incident._meta.fields if not field.primary_key]
 
 
@@ -20,6 +24,7 @@ class Ledger:
 
     def __init__(self, now: datetime) -> None:
         self.now = now
+        self.has_news = False  # For those who get alerts.
         self._incidents: dict[int, Incident] = {}
         self._changes: list[IncidentChange] = []
 
@@ -39,6 +44,9 @@ class Ledger:
         self.note(incident, Action.RESOLVED, actor, note)
 
     def write(self) -> None:
+        newsworthy = [change.incident for change in self._changes if change.action in _NEWS]
+        newsworthy += [one for one in self._incidents.values() if one.kind in URGENT_IF_SEVERAL]
+        self.has_news |= any(incident.environment != DEMO_ENVIRONMENT for incident in newsworthy)
         if self._incidents:
             Incident.objects.bulk_create(
                 self._incidents.values(), update_conflicts=True, unique_fields=["id"], update_fields=_FIELDS
@@ -61,6 +69,8 @@ def locked() -> Iterator[Ledger]:
         ledger = Ledger(db.fetchone()[0])
         yield ledger
         ledger.write()
+        if ledger.has_news:  # Last, when the findings that an alert quotes are stored and the incident is settled.
+            news.queue_safely(ledger.now)
 
 
 def tell_pages(trace_pks: Iterable[int] = ()) -> None:

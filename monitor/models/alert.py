@@ -55,7 +55,7 @@ class Destination(models.Model):
         return self.name
 
     def get_absolute_url(self) -> str:
-        return reverse("edit_destination", args=[self.pk])
+        return reverse("destination", args=[self.pk])
 
     @property
     def is_failing(self) -> bool:

@@ -1,3 +1,156 @@
-from django.urls import URLPattern
+"""Where alerts go, and how their delivery has gone."""
 
-urlpatterns: list[URLPattern] = []
+import re
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.db.models import Count, Q
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import path
+from django.views.decorators.cache import never_cache
+from django.views.decorators.debug import sensitive_post_parameters
+from django.views.decorators.http import require_http_methods, require_POST, require_safe
+
+from monitor.alerts import destinations, outbox, routing
+from monitor.alerts.message import one_line
+from monitor.alerts.sending import TRANSPORTS
+from monitor.models.alert import Alert, Delivery, Destination
+from monitor.roles import Role
+from monitor.web.access import needs
+
+RECENT = 50
+
+
+class NamesField(forms.CharField):
+    def __init__(self, placeholder: str, **options: Any) -> None:
+        widget = forms.Textarea({"rows": 2, "spellcheck": "false", "placeholder": placeholder})
+        super().__init__(required=False, max_length=10_000, widget=widget, **options)
+
+    def prepare_value(self, value: Any) -> Any:
+        return ", ".join(value) if isinstance(value, list) else value
+
+    def clean(self, value: Any) -> list[str]:
+        names = (name.strip() for name in re.split(r"[\r\n,]", super().clean(value)))
+        return list(dict.fromkeys(filter(None, names)))
+
+
+class ChoicesForm(forms.Form):
+    name = forms.CharField(max_length=100, help_text="Shown on incidents, to everyone who can log in.")
+    level = forms.ChoiceField(
+        label="Incidents",
+        choices=Destination.Level,
+        help_text="Urgent: loops, cap spikes, burn without completions, a passed spend limit, "
+        f"and {routing.SEVERAL} or more hung or over-budget traces. A lone suspect is not.",
+    )
+    workflows = NamesField("All", help_text="Names, with commas between them. * stands for any text.")
+    only_environments = forms.TypedChoiceField(
+        label="Environments",
+        choices=[(False, "All, except those below"), (True, "Only those below")],
+        coerce=lambda value: value == "True",
+        help_text="The demo alerts nobody, whatever is chosen here.",
+    )
+    environments = NamesField(
+        "None",
+        label="Environment names",
+        help_text="The default leaves out staging and the like, so that they page nobody. "
+        f"{routing.UNNAMED} stands for traces that name no environment.",
+    )
+    gets_report = forms.BooleanField(
+        required=False, label="Morning report", help_text="Yesterday's loop rate and waste, on quiet days too."
+    )
+
+    def __init__(self, data: Any, destination: Destination) -> None:
+        super().__init__(data, initial={name: getattr(destination, name) for name in self.base_fields})
+        self._others = Destination.objects.exclude(pk=destination.pk)
+        if destination.kind == Destination.Kind.PAGERDUTY:
+            del self.fields["gets_report"]
+
+    def clean_name(self) -> str:
+        name = one_line(self.cleaned_data["name"], 100)
+        if not name or self._others.filter(name__iexact=name).exists():
+            raise forms.ValidationError("Choose a name that no other destination has.")
+        return name
+
+    def clean(self) -> None:
+        chosen = self.cleaned_data
+        if chosen.get("only_environments") and chosen.get("environments") == []:
+            self.add_error("environments", "Name at least one, or nothing would be sent.")
+        if chosen.get("level") == Destination.Level.NONE and not chosen.get("gets_report"):
+            self.add_error("level", "Nothing would be sent. To stop it for a while, pause it.")
+
+
+@needs(Role.ADMIN)
+@require_safe
+def alerts(request: HttpRequest) -> HttpResponse:
+    waiting = Count("deliveries", filter=Q(deliveries__state=Delivery.State.WAITING))
+    listed = list(Destination.objects.defer("settings").annotate(waiting=waiting).order_by("name", "pk"))
+    still_open = Alert.objects.filter(resolved_at=None).values_list("destination").annotate(Count("pk"))
+    open_alerts = dict(still_open)
+    recent = Delivery.objects.select_related("destination").defer("destination__settings").order_by("-pk")
+    context = {
+        "rows": [(destination, open_alerts.get(destination.pk, 0)) for destination in listed],
+        "kinds": [(kind, TRANSPORTS[kind].about) for kind in Destination.Kind],
+        "deliveries": recent[:RECENT],
+        "give_up": outbox.GIVE_UP,
+    }
+    return render(request, "alerts/list.html", context)
+
+
+@needs(Role.ADMIN)
+@never_cache
+@sensitive_post_parameters()
+@require_http_methods(["GET", "POST"])
+def destination_form(request: HttpRequest, pk: int | None = None) -> HttpResponse:
+    destination = Destination(kind=request.GET.get("kind", "")) if pk is None else get_object_or_404(Destination, pk=pk)
+    if destination.kind not in TRANSPORTS:
+        return redirect("alerts")
+    choices = ChoicesForm(request.POST or None, destination)
+    settings = TRANSPORTS[destination.kind].form(request.POST or None, destination.settings)
+    if not (choices.is_valid() and settings.is_valid()):
+        context = {"destination": destination, "choices": choices, "settings": settings}
+        return render(request, "alerts/form.html", context)
+    actor = request.user.get_username()
+    if pk is None:
+        destination = destinations.add(destination.kind, choices.cleaned_data, settings.cleaned_data, actor)
+    else:
+        destinations.change(destination, choices.cleaned_data, settings.cleaned_data, actor)
+    messages.info(request, f"Saved “{destination.name}”. Send a test to be sure that it works.")
+    return redirect("alerts")
+
+
+@needs(Role.ADMIN)
+@require_POST
+def test(request: HttpRequest, pk: int) -> HttpResponse:
+    destination = get_object_or_404(Destination, pk=pk)
+    if failure := destinations.send_test(destination, request.user.get_username()):
+        messages.error(request, f"The test did not reach “{destination.name}”. {failure}")
+    else:
+        messages.info(request, f"“{destination.name}” accepted the test.")
+    return redirect("alerts")
+
+
+@needs(Role.ADMIN)
+@require_POST
+def act(request: HttpRequest, pk: int, action: str) -> HttpResponse:
+    destination = get_object_or_404(Destination, pk=pk)
+    do, done = _ACTIONS[action]
+    do(destination, request.user.get_username())
+    messages.info(request, f"“{destination.name}” {done}.")
+    return redirect("alerts")
+
+
+_ACTIONS = {
+    "pause": (destinations.pause, "is paused. It still gets the resolves of its open alerts"),
+    "resume": (destinations.resume, "is active again"),
+    "remove": (destinations.remove, "is removed"),
+}
+
+urlpatterns = [
+    path("alerts/", alerts, name="alerts"),
+    path("alerts/add/", destination_form, name="add-destination"),
+    path("alerts/<int:pk>/", destination_form, name="destination"),
+    path("alerts/<int:pk>/test/", test, name="test-destination"),
+    *(path(f"alerts/<int:pk>/{name}/", act, {"action": name}, name=f"{name}-destination") for name in _ACTIONS),
+]

@@ -1,0 +1,142 @@
+"""Compares the incidents with what each destination has been told, and queues the difference.
+
+It reads their state and not their history, because an incident can be deleted, be taken back, change its pattern,
+grow urgent or outlast its snooze with no line of history.
+"""
+
+import logging
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Literal, NamedTuple
+
+from django.db import transaction
+from django.utils import timezone
+
+from monitor.alerts import routing
+from monitor.alerts.message import Message
+from monitor.alerts.sending import TRANSPORTS
+from monitor.alerts.wording import Writer
+from monitor.models import Incident
+from monitor.models.alert import Alert, Delivery, Destination
+from monitor.models.trace import DEMO_ENVIRONMENT
+
+UPDATE_GAP = timedelta(minutes=1)
+
+_CHANGING = ["incident_ids", "open_ids", "is_urgent", "message", "told_at", "has_news", "resolved_at"]
+_log = logging.getLogger(__name__)
+
+
+class _Step(NamedTuple):
+    verb: Literal["open", "escalate", "grow", "update", "resolve", "supersede", "save"]
+    alert: Alert
+
+
+def is_due() -> bool:
+    return bool(_plan(timezone.now()))
+
+
+def queue_safely(now: datetime) -> None:
+    """A fault here must not undo the verdict in the same transaction. The outbox's next round tries again."""
+    if Destination.objects.exists():
+        try:
+            with transaction.atomic():
+                queue(now)
+        except Exception:
+            _log.exception("Could not queue alerts")
+
+
+def queue(now: datetime) -> None:
+    """Call it under the ledger's lock."""
+    steps = _plan(now)
+    writer = Writer({pk for verb, alert in steps if verb != "save" for pk in alert.incident_ids})
+    deliveries = []
+    for verb, alert in steps:
+        if message := _carry_out(verb, alert, writer, now):
+            alert.told_at, alert.has_news = now, False
+            deliveries.append(Delivery(destination=alert.destination, alert=alert, message=message.stored()))
+    alerts = {alert.pk: alert for _, alert in steps}
+    Alert.objects.bulk_create(alerts.values(), update_conflicts=True, unique_fields=["id"], update_fields=_CHANGING)
+    Delivery.objects.bulk_create(deliveries)
+
+
+def _carry_out(verb: str, alert: Alert, writer: Writer, now: datetime) -> Message | None:
+    if verb == "save":
+        return None
+    if verb in ("resolve", "supersede"):
+        alert.open_ids, alert.resolved_at = [], now
+        return writer.resolve(alert, is_superseded=verb == "supersede")
+    if verb == "update":
+        return writer.update(alert)
+    message = writer.trigger(alert, is_escalation=verb == "escalate")
+    alert.message = message.stored()
+    if verb != "grow":
+        return message
+    unsent = alert.deliveries.filter(state=Delivery.State.WAITING, attempts=0, message__event="trigger")
+    alert.has_news = not unsent.update(message=alert.message) and TRANSPORTS[alert.destination.kind].takes_updates
+    return None
+
+
+def _plan(now: datetime) -> list[_Step]:
+    incidents = Incident.objects.filter(resolved_at=None).exclude(environment=DEMO_ENVIRONMENT).order_by("pk").in_bulk()
+    urgent = routing.urgent_among(incidents.values(), now)
+    alerts = list(Alert.objects.filter(resolved_at=None).defer("message").order_by("told_at"))
+    steps: list[_Step] = []
+    for destination in Destination.objects.all():
+        its_alerts = [alert for alert in alerts if alert.destination_id == destination.pk]
+        steps += _Review(destination, incidents, urgent, now).steps(its_alerts)
+    return steps
+
+
+class _Review(NamedTuple):
+    """Of one destination."""
+
+    destination: Destination
+    incidents: dict[int, Incident]  # The unresolved ones.
+    urgent: set[int]
+    now: datetime
+
+    def steps(self, alerts: list[Alert]) -> Iterator[_Step]:
+        told = {pk for alert in alerts for pk in alert.open_ids}
+        untold: dict[routing.Cause, list[int]] = {}
+        for pk, incident in self.incidents.items():
+            if pk not in told and self._is_wanted(incident):
+                untold.setdefault(routing.cause_of(incident), []).append(pk)
+        for alert in alerts:
+            alert.destination = self.destination
+            going_on = [pk for pk in alert.open_ids if pk in self.incidents]
+            joining = [pk for one in going_on for pk in untold.pop(routing.cause_of(self.incidents[one]), [])]
+            yield from self._follow(alert, going_on + joining)
+        for pks in untold.values():
+            yield _Step("open", self._alert(pks))
+
+    def _follow(self, alert: Alert, members: list[int]) -> Iterator[_Step]:
+        has_changed = members != alert.open_ids
+        new = [pk for pk in members if pk not in alert.incident_ids]
+        alert.open_ids, alert.incident_ids = members, alert.incident_ids + new
+        if not members:
+            yield _Step("resolve", alert)
+        elif not alert.is_urgent and any(pk in self.urgent and self._is_wanted(self.incidents[pk]) for pk in members):
+            if TRANSPORTS[self.destination.kind].keeps_incidents:  # It would not page for a key that it knows.
+                yield _Step("escalate", self._alert(members))
+                yield _Step("supersede", alert)
+            else:
+                alert.is_urgent = True
+                yield _Step("escalate", alert)
+        elif new:
+            yield _Step("grow", alert)
+        elif alert.has_news and alert.told_at <= self.now - UPDATE_GAP and not self.destination.is_paused:
+            yield _Step("update", alert)
+        elif has_changed:
+            yield _Step("save", alert)
+
+    def _is_wanted(self, incident: Incident) -> bool:
+        snoozed_until = incident.snoozed_until or incident.opened_at
+        return (
+            incident.state == "open"
+            and max(incident.last_seen_at, snoozed_until) >= self.destination.listens_since
+            and routing.hears(self.destination, incident, incident.pk in self.urgent)
+        )
+
+    def _alert(self, pks: list[int]) -> Alert:
+        is_urgent = not self.urgent.isdisjoint(pks)
+        return Alert(destination=self.destination, incident_ids=pks, open_ids=pks, is_urgent=is_urgent)

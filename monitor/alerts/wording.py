@@ -1,0 +1,120 @@
+"""What an alert says: the reason, the waste and where to look."""
+
+from collections.abc import Collection
+from typing import Any
+
+from django.db.models import Count, F, Sum
+from django.urls import reverse
+
+from monitor.alerts import routing
+from monitor.alerts.message import Event, Message, one_line, public_link
+from monitor.models import Finding, Incident, IncidentChange
+from monitor.models.alert import Alert
+from monitor.web.formats import compact, usd
+
+_NAME_CHARS = 80
+_SENTENCE_CHARS = 500
+_NAMED_WORKFLOWS = 10
+_LISTED_INCIDENTS = 50
+_WITHDRAWN = "Its trace recovered, was removed, or turned out to have another pattern."
+
+
+class Writer:
+    """Reads what it needs of these incidents in four queries. Figures count from each one's latest opening."""
+
+    def __init__(self, pks: Collection[int]) -> None:
+        self._incidents = Incident.objects.in_bulk(pks)
+        findings = Finding.objects.filter(incident__in=pks, dismissed_at=None, seen_at__gte=F("incident__opened_at"))
+        sums = findings.values("incident").annotate(
+            traces=Count("trace", distinct=True), tokens=Sum("wasted_tokens"), usd=Sum("wasted_usd")
+        )
+        self._sums = {row["incident"]: row for row in sums}
+        worst = findings.order_by("incident_id", "level", "-wasted_tokens", "pk").distinct("incident_id")
+        self._examples = {finding.incident_id: finding for finding in worst.only("incident", "summary", "fix")}
+        resolved = [pk for pk, incident in self._incidents.items() if incident.resolved_at]
+        endings = IncidentChange.objects.filter(incident__in=resolved, action=IncidentChange.Action.RESOLVED)
+        self._endings = list(endings.order_by("incident_id", "-pk").distinct("incident_id"))
+
+    def trigger(self, alert: Alert, is_escalation: bool) -> Message:
+        lead = self._members(alert)[0]
+        label = "Urgent" if alert.is_urgent else "Warning"
+        if is_escalation:
+            label = "Now urgent"
+        elif lead.has_returned:
+            label += ", back again"
+        return self._describe(alert, "trigger", label)
+
+    def update(self, alert: Alert) -> Message:
+        return self._describe(alert, "update", "Spreading")
+
+    def resolve(self, alert: Alert, is_superseded: bool) -> Message:
+        endings = [one for one in self._endings if one.incident_id in alert.incident_ids and one.at >= alert.told_at]
+        if is_superseded or not endings:
+            last = Message.read(alert.message)
+            why = "An urgent alert replaces this one." if is_superseded else _WITHDRAWN
+            link = last.link if self._members(alert) else public_link(reverse("incidents"))
+            return Message("resolve", f"Resolved: {last.title.partition(': ')[2]}", why, link, last.data)
+        ending = max(endings, key=lambda change: change.pk)
+        why = f"Resolved by {ending.actor}." if ending.actor else "It resolved by itself."
+        return self._describe(alert, "resolve", "Resolved", one_line(f"{why} {ending.note}", _SENTENCE_CHARS))
+
+    def _members(self, alert: Alert) -> list[Incident]:
+        """Those that go on come first, and of those the critical ones."""
+        members = [self._incidents[pk] for pk in alert.incident_ids if pk in self._incidents]
+        return sorted(members, key=lambda incident: (incident.pk not in alert.open_ids, incident.severity))
+
+    def _describe(self, alert: Alert, event: Event, label: str, ending: str = "") -> Message:
+        lead, *_ = members = self._members(alert)
+        facts = [self._facts(incident) for incident in members]
+        workflow, *others = dict.fromkeys(one_line(one.workflow, _NAME_CHARS) or "no workflow" for one in members)
+        title = f"{label}: {one_line(lead.title, _SENTENCE_CHARS)} in {workflow}"
+        if others:
+            title += f" and {_many(len(others), 'other workflow')}"
+        if lead.environment:
+            title += f" ({one_line(lead.environment, _NAME_CHARS)})"
+        lines = [ending or f"Reason: {facts[0]['reason']}", _waste(facts)]
+        if others:
+            names, more = ", ".join(others[:_NAMED_WORKFLOWS]), len(others) - _NAMED_WORKFLOWS
+            tool = one_line(routing.dead_tool(lead), _NAME_CHARS) or "The same tool"
+            lines.append(f"Same cause ({tool}) in: {names}{f' and {more} more' if more > 0 else ''}")
+        if not ending and (example := self._examples.get(lead.pk)) and example.fix:
+            lines.append(f"Fix: {one_line(example.fix, _SENTENCE_CHARS)}")
+        data = {"alert": str(alert.pk), "urgent": alert.is_urgent, "incidents": facts[:_LISTED_INCIDENTS]}
+        return Message(event, title, "\n".join(filter(None, lines)), facts[0]["link"], data)
+
+    def _facts(self, incident: Incident) -> dict[str, Any]:
+        sums, example = self._sums.get(incident.pk), self._examples.get(incident.pk)
+        return {
+            "id": incident.pk,
+            "title": incident.title,
+            "kind": incident.kind,
+            "severity": incident.severity,
+            "workflow": incident.workflow,
+            "environment": incident.environment,
+            "opened_at": incident.opened_at,
+            "reason": one_line(example.summary if example else incident.reason or incident.title, _SENTENCE_CHARS),
+            "traces": sums["traces"] if sums else 0,
+            "wasted_tokens": sums["tokens"] if sums else 0,
+            "wasted_usd": sums["usd"] if sums else None,
+            "spent_tokens": incident.spent_tokens if incident.is_fleet else None,
+            "spent_usd": incident.spent_usd,
+            "link": public_link(incident.get_absolute_url()),
+        }
+
+
+def _waste(facts: list[dict[str, Any]]) -> str:
+    if spent := facts[0]["spent_tokens"]:  # A fleet incident cannot tell which part was wasted.
+        return f"Spent: {_amount(spent, facts[0]['spent_usd'])}"
+    traces, tokens = (sum(one[name] for one in facts) for name in ("traces", "wasted_tokens"))
+    prices = [one["wasted_usd"] for one in facts if one["wasted_usd"] is not None]
+    return f"Waste: {_amount(tokens, sum(prices) if prices else None)}, in {_many(traces, 'trace')}" if traces else ""
+
+
+def _amount(tokens: int, price: float | None) -> str:
+    if price is not None:
+        return f"{usd(price)} ({compact(tokens)} tokens)"
+    return f"{compact(tokens)} tokens (unpriced)" if tokens else "none measured"
+
+
+def _many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
