@@ -31,6 +31,20 @@ class Origin(Schema):
     after: str
 
 
+class Reading(Schema):
+    value: float
+    normal: float = Field(description="What is usual, or the limit.")
+    unit: str = Field(description="`share` (0 to 1), `tokens`, `traces` or `usd`.")
+
+
+class Fleet(Schema):
+    reason: str
+    reading: Reading | None
+    counted_from: datetime | None
+    spent_tokens: int = Field(description="Since `counted_from`. Of a cap spike, by the traces that hit their cap.")
+    spent_usd: float | None
+
+
 class Incident(Schema):
     id: int
     title: str
@@ -53,6 +67,7 @@ class Incident(Schema):
     running: int = Field(description="Those of its traces that run and have not recovered.")
     wasted_tokens: int
     wasted_usd: float | None
+    fleet: Fleet | None = Field(description="The latest episode of a fleet incident. Null for one made of findings.")
 
 
 class Change(Schema):
@@ -165,7 +180,7 @@ def wake(request: HttpRequest, pk: int) -> dict[str, object]:
 
 @router.post("/incidents/{int:pk}/resolve", response=_INCIDENT)
 def resolve(request: HttpRequest, pk: int, body: Note = _NO_NOTE) -> dict[str, object]:
-    """It reopens with the next finding of its pattern."""
+    """It reopens with the next finding of its pattern, or the next episode of its fleet condition."""
     _do(actions.resolve, request, pk, body.note or "")
     return read_incident(request, pk)
 
@@ -208,4 +223,5 @@ def _do(act: Callable[..., None], request: HttpRequest, pk: int, *arguments: obj
 def _fields(figures: Figures) -> dict[str, object]:
     incident = figures.incident
     texts = {name: getattr(incident, name) or None for name in ("workflow", "environment", "error_class", "taken_by")}
-    return {**vars(incident), **vars(figures), **texts, "state": incident.state}
+    fleet = vars(incident) if incident.is_fleet else None
+    return {**vars(incident), **vars(figures), **texts, "state": incident.state, "fleet": fleet}

@@ -8,11 +8,12 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import BenchmarkError, Row, console, detection
+from benchmarks import BenchmarkError, Row, baselines, console, detection
 
 BENCHMARKS: dict[str, Callable[[argparse.Namespace], Iterable[Row]]] = {
     "detection": lambda options: detection.run(options.log),
     "console": lambda options: console.run(),
+    "baselines": lambda options: baselines.run(),
 }
 _VERDICTS = {True: "met", False: "missed", None: ""}
 

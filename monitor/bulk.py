@@ -9,8 +9,9 @@ from django.db import connection, transaction
 from django.db.models import BooleanField, Exists, ExpressionWrapper, FilteredRelation, OuterRef, Q
 
 from monitor import audit, control, limits
+from monitor.baselines import members as fleet
 from monitor.events import clean_text
-from monitor.models import BulkHalt, Finding, Trace
+from monitor.models import BulkHalt, Finding, Incident, Trace
 from monitor.models.trace import OPEN_STATUSES, TraceQuerySet
 from monitor.search import TraceFilter
 
@@ -64,6 +65,8 @@ def matching(chosen: TraceFilter) -> TraceQuerySet:
 
 def of_incident(incident_pk: int) -> TraceQuerySet:
     """Its running traces, without those that have recovered or were marked as not a loop."""
+    if (incident := Incident.objects.filter(pk=incident_pk).first()) and incident.is_fleet:
+        return fleet.running(incident)
     holding = Finding.objects.filter(incident=incident_pk, recovered_at=None, dismissed_at=None)
     return Trace.objects.filter(Exists(holding.filter(trace=OuterRef("pk"))), status="running")
 

@@ -48,6 +48,8 @@ _WRITE = f"""
     ), backlog AS (
         INSERT INTO monitor_backlog (trace_id, until, since) SELECT id, events, %(now)s FROM moved
         WHERE id IN (SELECT unnest(%(grown)b::bigint[]))
+    ), recount AS (
+        INSERT INTO monitor_recount (trace_id) SELECT unnest(%(unfollowed)b::bigint[])
     )
     UPDATE monitor_trace t SET {", ".join(f"{name} = moved.{name}" for name in _COLUMNS)}
     FROM moved WHERE t.id = moved.id AND t.id = ANY(%(moved)b::bigint[])
@@ -154,7 +156,9 @@ async def _append(
         return []
     if client:
         await _note_sender(db, client, moved)
-    await _write(db, rows, moved, now)
+    # The roll-ups follow a running trace by themselves, and need to hear only of one that is new or was over.
+    was_running = {old.id for old in locked.before.values() if old.events and old.status == "running"}
+    await _write(db, rows, moved, [trace.id for trace in moved if trace.id not in was_running], now)
     if recovered := [(row.trace, key, row.position) for row in rows for key in row.recovers]:
         await db.execute(_RECOVER, [list(column) for column in zip(*recovered, strict=True)])
     changes = [(locked.before[name], trace) for name, trace in totals.items()]
@@ -218,7 +222,7 @@ async def _note_sender(db: Connection, client: ClientInfo, moved: list[Totals]) 
         trace.sent_by(client.id)
 
 
-async def _write(db: Connection, rows: list[_Row], moved: list[Totals], now: datetime) -> None:
+async def _write(db: Connection, rows: list[_Row], moved: list[Totals], unfollowed: list[int], now: datetime) -> None:
     await db.execute(
         _WRITE,
         {
@@ -226,6 +230,7 @@ async def _write(db: Connection, rows: list[_Row], moved: list[Totals], now: dat
             "totals": msgspec.json.encode(moved).decode(),
             "moved": [trace.id for trace in moved],
             "grown": list({row.trace for row in rows}),
+            "unfollowed": unfollowed,
             "new": [row.trace for row in rows if row.position == 0],
             "traces": [row.trace for row in rows],
             "positions": [row.position for row in rows],

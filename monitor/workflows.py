@@ -15,7 +15,7 @@ from monitor.models import Workflow
 def configure(name: str, chosen: dict[str, Any], actor: str) -> None:
     workflow, _ = Workflow.objects.select_for_update().get_or_create(name=name)
     changes = [
-        f"{field.replace('_', ' ')} from {_written(before)} to {_written(value)}"
+        f"{field.replace('_', ' ')} from {_written(field, before)} to {_written(field, value)}"
         for field, value in chosen.items()
         if (before := getattr(workflow, field)) != value
     ]
@@ -26,7 +26,11 @@ def configure(name: str, chosen: dict[str, Any], actor: str) -> None:
         audit.record(actor, "changed the settings of", subject, link=link)
 
 
-def _written(value: object) -> str:
+def _written(field: str, value: object) -> str:
+    if field == "budget_multiple":
+        return "off" if value is None else f"{value:g}"
+    if field == "spend_limit":
+        return "none" if value is None else f"${value:,.2f} an hour"
     if isinstance(value, timedelta):
         return durations.write(value)
     if isinstance(value, list):

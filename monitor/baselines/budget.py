@@ -1,7 +1,50 @@
+"""The finding for a running trace that has spent a multiple of its workflow's usual tokens."""
+
 from collections.abc import Collection
 
+from django.db import connection
+
 from monitor.models import Finding
+from monitor.models.finding import BUDGET_KEY
+from monitor.models.workflow import BUDGET_MULTIPLE
+
+_PASSED = """
+    SELECT t.id, t.events - 1, b.usual_tokens, budget.multiple
+    FROM monitor_trace t JOIN monitor_baseline b USING (workflow, environment)
+    LEFT JOIN monitor_workflow w ON w.name = t.workflow,
+    LATERAL (SELECT CASE WHEN w.name IS NULL THEN %s ELSE w.budget_multiple END AS multiple) budget
+    WHERE t.id = ANY(%s) AND t.status = 'running'
+    AND t.input_tokens + t.output_tokens > budget.multiple * b.usual_tokens
+    AND NOT EXISTS (SELECT FROM monitor_finding WHERE trace_id = t.id AND key = %s)
+"""
+_CAUSE = "It has an unusually large input, its context grows with every step, or it goes round in a way that looks new."
+_FIX = (
+    "Read its latest steps, and halt it if they bring nothing. Give the run a limit on tokens. "
+    "If such traces are normal here, raise the budget in the workflow's settings."
+)
 
 
 def findings(trace_pks: Collection[int]) -> list[Finding]:
-    return []
+    """For those of these traces that have passed their budget and have no finding about it yet."""
+    with connection.cursor() as db:
+        db.execute(_PASSED, [BUDGET_MULTIPLE, list(trace_pks), BUDGET_KEY])
+        return [_finding(*row) for row in db]
+
+
+def _finding(trace_pk: int, position: int, usual: int, multiple: float) -> Finding:
+    return Finding(
+        trace_id=trace_pk,
+        key=BUDGET_KEY,
+        kind="over_budget",
+        level="suspect",
+        index=position,
+        onset=position,
+        evidence=[position],
+        summary=f"It passed its budget of {multiple * usual:,.0f} tokens, {multiple:g} times the usual {usual:,}",
+        cause=_CAUSE,
+        fix=_FIX,
+        cycle=[],
+        repeats=0,
+        error_class="",
+        wasted_tokens=0,  # Dear is not wasted. If it loops, that finding has the waste.
+    )

@@ -37,7 +37,7 @@ def start_of(number: int) -> datetime:
 
 
 def hourly(environments: Collection[str] | None, workflow: str | None, since: datetime, until: datetime) -> list[Point]:
-    """Every hour that overlaps the range, empty ones too. None is every workflow, or each environment but the demo's."""
+    """Each hour that overlaps the range, empty ones too. None is every workflow, or each environment but the demo's."""
     first, end = number_of(since), -int(-until.timestamp() // HOUR)
     rows = _between(_of(environments, workflow), first - normal.LEARNT_FROM, end)
     sums = rows.values_list("hour").annotate(*map(Sum, _SUMMED))

@@ -84,7 +84,7 @@ def keep_up() -> None:
 
 
 def rebuild(since: datetime, until: datetime) -> None:
-    """Count anew every trace that was active in this range. For traces that were not stored by ingest, or back-dated."""
+    """Count anew every trace that was active in this range. For those not stored by ingest, or back-dated."""
     active = Trace.objects.filter(first_event_at__lte=until, last_event_at__gte=since)
     pks = list(active.order_by("pk").values_list("pk", flat=True))
     for start in range(0, len(pks), _TRACES_PER_TRANSACTION):

@@ -7,6 +7,7 @@ from django.db.models.functions import Now
 from django.urls import reverse
 
 from monitor import audit
+from monitor.baselines import rollups
 from monitor.incidents import grouping, settling
 from monitor.incidents.actions import Conflict, in_utc
 from monitor.incidents.ledger import Ledger, locked, tell_pages
@@ -25,12 +26,15 @@ def dismiss(pk: int, actor: str, why: str = "", silence_until: datetime | None =
         finding = Finding.objects.select_related("trace").get(pk=pk)
         if finding.is_about_wait:
             raise Conflict("This finding is about a wait. If such waits are normal, raise the workflow's limit.")
+        if finding.is_about_budget:
+            raise Conflict("This finding is about tokens. If such traces are normal, raise the workflow's budget.")
         if not finding.dismissed_at:
             finding.dismissed_at, finding.dismissed_by, finding.dismissed_why = ledger.now, actor, why
             _audit(finding, actor, "marked as not a loop", why)
         if silence_until:
             _silence(finding, actor, why, silence_until, ledger)
         finding.save()
+        rollups.recount([finding.trace_id])
         settling.settle([finding.incident_id] if finding.incident_id else [], ledger)
         tell_pages([finding.trace_id])
 
@@ -81,7 +85,9 @@ def _silence(finding: Finding, actor: str, why: str, until: datetime, ledger: Le
     finding.silence = silence
     going_on = Q(recovered_at=None, trace__status__in=OPEN_STATUSES)
     others = Finding.objects.filter(settling.CURRENT | going_on, incident__key=pattern.key, dismissed_at=None)
-    tell_pages(others.values_list("trace_id", flat=True))
+    trace_pks = list(others.values_list("trace_id", flat=True))
+    tell_pages(trace_pks)
+    rollups.recount(trace_pks)
     others.exclude(pk=finding.pk).update(
         dismissed_at=ledger.now, dismissed_by=actor, dismissed_why=why, silence=silence, by_silence=True
     )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from django.db import connection
 from django.utils import timezone
 
+from monitor.baselines import members
 from monitor.models import Incident
 
 BARS = 24
@@ -27,7 +28,7 @@ _FIGURES = """
 
 
 class Trend(NamedTuple):
-    """Findings by when they were raised, oldest first."""
+    """Findings by when they were raised, or a fleet incident's figure by hour. Oldest first."""
 
     counts: list[int]
     span: timedelta
@@ -58,7 +59,7 @@ class Figures:
 
 
 def figures_of(incidents: Iterable[Incident]) -> list[Figures]:
-    """In the same order, and in one query."""
+    """In the same order, and in one query for all that have findings."""
     now = timezone.now()
     found = {incident.pk: Figures(incident, now) for incident in incidents}
     with connection.cursor() as db:
@@ -72,4 +73,8 @@ def figures_of(incidents: Iterable[Incident]) -> list[Figures]:
                 figures.wasted_usd = (figures.wasted_usd or 0) + usd
             if bars_ago <= BARS:
                 figures.trend.counts[-max(bars_ago, 1)] += findings
+    for figures in found.values():
+        if (incident := figures.incident).is_fleet:
+            figures.traces, figures.running = members.count(incident), members.running(incident).count()
+            figures.trend = Trend(members.trend(incident, now, BARS), timedelta(hours=BARS), now)
     return list(found.values())

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from django.db.models import Exists, OuterRef, Q
 
+from monitor.baselines import rollups
 from monitor.incidents import origin, settling
 from monitor.incidents.ledger import Action, Ledger, locked
 from monitor.incidents.patterns import Pattern, pattern_of
@@ -64,6 +65,7 @@ def store(findings: Iterable[Finding], *, unmark: bool = False) -> set[int]:
         changed = [member for member in members if member.has_changed]
         touched = {f.incident_id for member in changed for f in (member.finding, member.was) if f and f.incident_id}
         settling.settle(touched, ledger)
+        rollups.recount(member.trace.pk for member in members if _is_loop(member.finding) != _is_loop(member.was))
     return {member.trace.pk for member in changed}
 
 
@@ -133,7 +135,11 @@ def _join(members: list[_Member], incidents: dict[str, Incident], ledger: Ledger
 
 
 def _counts(finding: Finding) -> bool:
-    return finding.holds or (finding.level == "looping" and not finding.dismissed_at)
+    return finding.holds or _is_loop(finding)
+
+
+def _is_loop(finding: Finding | None) -> bool:
+    return finding is not None and finding.level == "looping" and not finding.dismissed_at
 
 
 def _is_return(member: _Member, incident: Incident) -> bool:

@@ -35,6 +35,10 @@ _TITLES = {
     "refinement": "Endless rewriting",
     "self_repeat": "Repeats within a message",
     "waiting_for_person": "Waiting for a person",
+    "over_budget": "Over the token budget",
+    "cap_spike": "Spike in cap hits",
+    "burn_without_completions": "Tokens burn and nothing completes",
+    "spend_limit": "Over the hourly spend limit",
 }
 
 

@@ -10,6 +10,7 @@ from django.utils import timezone
 from monitor import durations
 from monitor.incidents.ledger import Action, Ledger, locked, tell_pages
 from monitor.models import Finding, Incident, IncidentChange
+from monitor.models.incident import FLEET_KINDS
 
 QUIET = timedelta(hours=1)
 
@@ -17,13 +18,14 @@ CURRENT = Q(seen_at__gte=F("incident__opened_at"))  # Of a finding: it has gone 
 _LOOP = Q(dismissed_at=None, level="looping")
 _UNRECOVERED = Q(dismissed_at=None, recovered_at=None)
 _TROUBLE = _LOOP | (_UNRECOVERED & ~Q(trace__status="completed"))
+_of_findings = Incident.objects.exclude(kind__in=FLEET_KINDS)  # `monitor.baselines.watch` keeps the others.
 _its_findings = Finding.objects.filter(incident=OuterRef("pk"))
 _its_current = _its_findings.filter(seen_at__gte=OuterRef("opened_at"))
 
 
 def sweep() -> None:
     """Close what only the clock or ingest has ended. Any number of workers may run this at once."""
-    calmed = Incident.objects.filter(~Exists(_its_current.filter(_TROUBLE)), resolved_at=None)
+    calmed = _of_findings.filter(~Exists(_its_current.filter(_TROUBLE)), resolved_at=None)
     if not (calmed | _quiet(timezone.now())).exists():
         return
     with locked() as ledger:
@@ -36,7 +38,7 @@ def settle(pks: Collection[int], ledger: Ledger) -> None:
     """Call it when findings have joined or left these incidents, or have risen, recovered or been marked."""
     if not pks:
         return
-    Incident.objects.filter(~Exists(_its_findings), pk__in=pks).delete()
+    _of_findings.filter(~Exists(_its_findings), pk__in=pks).delete()
     tallies = (
         Finding.objects.filter(CURRENT, incident__in=pks, incident__resolved_at=None)
         .values("incident")
@@ -49,7 +51,7 @@ def settle(pks: Collection[int], ledger: Ledger) -> None:
     )
     by_incident = {tally["incident"]: tally for tally in tallies}
     false_starts = []
-    for incident in Incident.objects.filter(pk__in=pks, resolved_at=None):
+    for incident in _of_findings.filter(pk__in=pks, resolved_at=None):
         tally = by_incident.get(incident.pk)
         if tally and tally["trouble"]:
             _grade(incident, bool(tally["loops"]), ledger)
@@ -67,7 +69,7 @@ def _quiet(now: datetime) -> QuerySet[Incident]:
     """A hung call adds nothing to its finding, so a trace that is still in trouble is never quiet."""
     alive = Q(trace__status="running", trace__lost_since=None) | Q(trace__last_event_at__gt=now - QUIET)
     going_on = _its_current.filter(_UNRECOVERED, alive)
-    return Incident.objects.filter(~Exists(going_on), resolved_at=None, last_seen_at__lt=now - QUIET)
+    return _of_findings.filter(~Exists(going_on), resolved_at=None, last_seen_at__lt=now - QUIET)
 
 
 def _grade(incident: Incident, has_loop: bool, ledger: Ledger) -> None:

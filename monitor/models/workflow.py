@@ -54,5 +54,9 @@ class Workflow(models.Model):
         return {name: limit for name in Patience._fields if (limit := getattr(self, name))}
 
     @property
+    def has_own_budget(self) -> bool:
+        return self.budget_multiple != BUDGET_MULTIPLE
+
+    @property
     def patience(self) -> Patience:
         return Patience(**self.own_limits)

@@ -1,3 +1,87 @@
-from django.urls import URLPattern
+"""What is normal for each workflow, and this hour against it."""
 
-urlpatterns: list[URLPattern] = []
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from django.core.paginator import Paginator
+from django.db.models import Q
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import path
+from django.utils import timezone
+from django.views.decorators.http import require_safe
+
+from monitor.baselines import history, normal, watch
+from monitor.baselines.conditions import percent
+from monitor.baselines.normal import DAY, WEEK, Band, Hour, Normal
+from monitor.models import Incident, Workflow
+from monitor.models.incident import FLEET_KINDS
+from monitor.models.rollup import Baseline, Rollup
+
+PER_PAGE = 25
+
+
+class Row(NamedTuple):
+    baseline: Baseline
+    settings: Workflow
+    learnt: Normal
+    hour: Hour
+    burn: Band | None
+    days: int  # Of history.
+    incidents: list[Incident]
+
+    @property
+    def cap_share(self) -> str:
+        return percent(self.hour.cap_hits / self.hour.ended) if self.hour.ended else ""
+
+    @property
+    def usual_cap_share(self) -> str:
+        return percent(self.learnt.cap_share.mean) if self.learnt.cap_share else ""
+
+    @property
+    def budget(self) -> float | None:
+        multiple, usual = self.settings.budget_multiple, self.learnt.tokens
+        return multiple * usual.high if multiple and usual else None
+
+    @property
+    def missing(self) -> dict[str, int]:
+        needs = {
+            "ended": normal.ENDED_NEEDED - self.learnt.ended,
+            "hours": normal.HOURS_NEEDED - self.learnt.hours,
+            "completions": normal.COMPLETIONS_NEEDED - self.learnt.completions,
+            "days_for_band": max(normal.DAYS_FOR_BAND - self.days, 1),
+            "days_for_silence": WEEK // DAY - self.days,
+        }
+        return {name: max(need, 0) for name, need in needs.items()}
+
+
+@require_safe
+def baselines(request: HttpRequest) -> HttpResponse:
+    page = Paginator(Baseline.objects.order_by("workflow", "environment"), PER_PAGE).get_page(request.GET.get("page"))
+    hour = history.number_of(timezone.now())
+    context: dict[str, Any] = {"page": page, "rows": _rows(list(page), hour), "since": history.start_of(hour)}
+    return render(request, "baselines/list.html", context)
+
+
+def _rows(shown: list[Baseline], hour: int) -> list[Row]:
+    names = {row.workflow for row in shown}
+    same_time = [history.start_of(number) for number in range(hour - normal.LEARNT_FROM, hour + 1, DAY)]
+    hours: defaultdict[watch.Place, dict[int, Hour]] = defaultdict(dict)
+    for rollup in Rollup.objects.filter(workflow__in=names, hour__in=same_time).defer("sizes", "durations"):
+        hours[rollup.workflow, rollup.environment][history.number_of(rollup.hour)] = history.as_hour(rollup)
+    incidents = defaultdict(list)
+    kinds = Q(kind__in=[*FLEET_KINDS, "over_budget"])
+    for incident in Incident.objects.filter(kinds, workflow__in=names, resolved_at=None).order_by("severity", "pk"):
+        incidents[incident.workflow, incident.environment].append(incident)
+    settings, rows = Workflow.by_name(names), []
+    for row in shown:
+        place, learnt = (row.workflow, row.environment), watch.normal_of(row) or normal.learn({}, hour)
+        burn = normal.burn_band(hours[place], hour, learnt.first_hour)
+        days = (hour - (learnt.first_hour or hour)) // DAY
+        rows.append(
+            Row(row, settings[row.workflow], learnt, hours[place].get(hour, Hour()), burn, days, incidents[place])
+        )
+    return rows
+
+
+urlpatterns = [path("baselines/", baselines, name="baselines")]

@@ -97,8 +97,11 @@ def _preview(request: HttpRequest) -> HttpResponse:
         traces = bulk.of_incident(choice.cleaned_data["incident"])
     else:
         traces = bulk.matching(chosen)
+    narrowing = request.GET.copy()
+    if choice.is_valid() and not choice.cleaned_data["traces"]:
+        narrowing.pop("incident", None)  # As a filter it goes by findings, and a fleet incident has none.
     with one_moment():
-        found = bulk.preview(chosen.apply(traces))
+        found = bulk.preview(TraceFilter(narrowing).apply(traces))
     context = {
         "preview": found,
         "filters": chosen.chosen,

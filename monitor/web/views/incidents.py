@@ -6,20 +6,23 @@ from urllib.parse import urlencode
 from django import forms
 from django.contrib import messages
 from django.core.paginator import Paginator
-from django.db.models import Count, Exists, OuterRef, Q
+from django.db.models import Count, Exists, F, OuterRef, Q
 from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
 from django.views.decorators.http import require_safe
 
+from monitor.baselines import members, watch
 from monitor.incidents import dismissal, settling
 from monitor.incidents.figures import figures_of
 from monitor.models import Incident, Trace
 from monitor.models.incident import IncidentQuerySet
+from monitor.web import fleet
 from monitor.web.live import MOST_HELD, held_rows, one_moment, render_live
 
 ON_BOARD = 3
 PER_PAGE = 50
 TRACES_SHOWN = 20
+GRAPHS_SHOWN = 6
 CHANGES_SHOWN = 50
 
 
@@ -78,22 +81,34 @@ def incident_page(request: HttpRequest, pk: int) -> HttpResponse:
             raise Http404  # The open page then reloads, and is sent on.
         messages.info(request, "That incident is gone: its one suspect recovered, or its traces joined another.")
         return redirect("incidents")
-    counting = incident.findings.filter(dismissed_at=None)
-    going_on = Q(Exists(counting.filter(trace=OuterRef("pk"), recovered_at=None)), status="running")
-    traces = Trace.objects.filter(pk__in=counting.values("trace")).alias(goes_on=going_on).order_by("-goes_on", "-pk")
-    shown = [*held_rows(request).get("members", []), *traces.values_list("pk", flat=True)[:TRACES_SHOWN]]
+    shown = [*held_rows(request).get("members", []), *_members(incident)]
     rows = Trace.objects.detailed().in_bulk(shown)
+    traces = [rows[pk] for pk in dict.fromkeys(shown) if pk in rows]
     context = {
         "incident": incident,
         "figures": figures_of([incident])[0],
-        "traces": [rows[pk] for pk in dict.fromkeys(shown) if pk in rows],
+        "traces": traces,
+        "drawn": fleet.drawings(traces) if incident.is_fleet or incident.kind == "over_budget" else None,
+        "compared": fleet.compare(incident),
         "example": incident.findings.select_related("trace").order_by("-dismissed_at", "level", "-pk").first(),
         "marked": incident.findings.exclude(dismissed_at=None).count(),
         "changes": incident.changes.reverse()[:CHANGES_SHOWN],
         "silence": dismissal.silences_in_force().filter(key=incident.key).first(),
-        "quiet": settling.QUIET,
+        "quiet": watch.CALM if incident.is_fleet else settling.QUIET,
     }
     return render_live(request, "incidents/page.html", context)
+
+
+def _members(incident: Incident) -> list[int]:
+    if incident.is_fleet:
+        return members.costliest(incident, GRAPHS_SHOWN)
+    counting = incident.findings.filter(dismissed_at=None)
+    going_on = Q(Exists(counting.filter(trace=OuterRef("pk"), recovered_at=None)), status="running")
+    pks = Trace.objects.filter(pk__in=counting.values("trace")).alias(goes_on=going_on).values_list("pk", flat=True)
+    if incident.kind == "over_budget":
+        tokens = F("input_tokens") + F("output_tokens")
+        return list(pks.order_by("-goes_on", F("cost_usd").desc(nulls_last=True), tokens.desc())[:GRAPHS_SHOWN])
+    return list(pks.order_by("-goes_on", "-pk")[:TRACES_SHOWN])
 
 
 def _rows(request: HttpRequest, incidents: list[Incident], most: int) -> list[Incident]:

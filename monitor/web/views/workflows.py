@@ -15,13 +15,20 @@ from django.views.decorators.http import require_http_methods, require_safe
 from monitor import durations, listening
 from monitor.events import clean_text
 from monitor.models import Trace, Workflow
-from monitor.models.workflow import Patience
+from monitor.models.workflow import BUDGET_MULTIPLE, Patience
 from monitor.workflows import configure
 
 PAGE_SIZE = 100
 POLLING_TOOLS_CHARS = 10_000
 SHORTEST_LIMIT = timedelta(seconds=1)
 SHORTEST_HEARTBEAT_LIMIT = timedelta(seconds=15)  # A held poll is noted only every five.
+MULTIPLES = (1, 1000)
+SPEND_LIMITS = (0.01, 1e9)
+
+_NUMBER = r"(\d{1,3}(?:,\d{3})+(?:\.\d*)?|\d+\.?\d*|\.\d+)"
+_MULTIPLE = re.compile(rf"{_NUMBER}\s*(?:x|\N{{MULTIPLICATION SIGN}}|times)?")
+_DOLLARS = re.compile(rf"(?:\$|usd)?\s*{_NUMBER}\s*(?:\$|usd|dollars?)?\s*(?:(?:/|an|per)\s*h(?:our|r)?)?")
+_OFF = ("off", "none", "no")
 
 # One step along the index for each name, where DISTINCT would read every trace.
 _NAMES = """
@@ -80,9 +87,44 @@ class SettingsForm(forms.Form):
         "Silence", "A trace silent for this long is abandoned, until its next event.", _default.silence
     )
 
+    budget_multiple = forms.CharField(
+        required=False,
+        max_length=40,
+        label="Token budget per trace",
+        widget=forms.TextInput({"placeholder": f"{BUDGET_MULTIPLE:g} (default)", "autocomplete": "off"}),
+        help_text="A running trace is suspect past this many times the usual tokens. Write a number, or “off”.",
+    )
+    spend_limit = forms.CharField(
+        required=False,
+        max_length=40,
+        label="Spend per hour",
+        widget=forms.TextInput({"placeholder": "No limit", "autocomplete": "off"}),
+        help_text="In dollars, for each environment. It needs no baseline. Unpriced calls do not count.",
+    )
+
+    def clean_budget_multiple(self) -> float | None:
+        if not (typed := self.cleaned_data["budget_multiple"].lower()):
+            return BUDGET_MULTIPLE
+        return _number(typed, _MULTIPLE, MULTIPLES, "Write a number from 1 to 1,000, such as 3 or 2.5, or “off”.")
+
+    def clean_spend_limit(self) -> float | None:
+        if not (typed := self.cleaned_data["spend_limit"].lower()):
+            return None
+        problem = "Write an amount from $0.01 to $1,000,000,000, such as $50 or 2.50, or leave it empty."
+        return _number(typed, _DOLLARS, SPEND_LIMITS, problem)
+
     def clean_polling_tools(self) -> list[str]:
         names = (name.strip() for name in re.split(r"[\r\n,]", self.cleaned_data["polling_tools"]))
         return list(dict.fromkeys(filter(None, names)))
+
+
+def _number(typed: str, written: re.Pattern[str], bounds: tuple[float, float], problem: str) -> float | None:
+    if typed in _OFF:
+        return None
+    match = written.fullmatch(typed)
+    if not match or not bounds[0] <= (number := float(match[1].replace(",", ""))) <= bounds[1]:
+        raise forms.ValidationError(problem)
+    return round(number, 2)
 
 
 @require_safe
@@ -103,6 +145,10 @@ def workflow_settings(request: HttpRequest) -> HttpResponse:
         raise Http404
     workflow = Workflow.by_name([name])[name]
     initial = {"sensitivity": workflow.sensitivity, "polling_tools": "\n".join(workflow.polling_tools)}
+    if workflow.has_own_budget:
+        initial["budget_multiple"] = f"{workflow.budget_multiple:g}" if workflow.budget_multiple else "off"
+    if workflow.spend_limit:
+        initial["spend_limit"] = f"${workflow.spend_limit:,.2f}"
     form = SettingsForm(request.POST or None, initial={**initial, **workflow.own_limits})
     if form.is_valid():
         configure(name, form.cleaned_data, request.user.get_username())

@@ -1,0 +1,70 @@
+"""The traces behind a fleet incident, which has no findings to name them."""
+
+from datetime import datetime, timedelta
+
+from django.db.models import F, Q, QuerySet, Sum
+
+from monitor.models import Incident, Trace
+from monitor.models.rollup import Rollup, TraceHour
+from monitor.models.trace import TraceQuerySet
+
+RANKED_OVER = timedelta(hours=6)  # The end of an episode, which may last for days.
+
+_HOUR = timedelta(hours=1)
+_TRENDS = {"cap_spike": "cap_hits", "gone_silent": "traces"}
+
+
+def running(incident: Incident) -> TraceQuerySet:
+    """Every running trace of its workflow and environment, as long as it is not resolved."""
+    traces = Trace.objects.filter(workflow=incident.workflow, environment=incident.environment, status="running")
+    return traces.none() if incident.resolved_at else traces
+
+
+def count(incident: Incident) -> int:
+    """The traces that were active in its latest episode. Of a cap spike, those that hit their cap."""
+    if incident.kind == "gone_silent" or not incident.counted_from:
+        return 0
+    hours = _rollups(incident).filter(hour__range=(incident.counted_from, incident.last_seen_at))
+    if incident.kind == "cap_spike":
+        return hours.aggregate(n=Sum("cap_hits"))["n"] or 0
+    older = _shares(incident).filter(hour=incident.counted_from, start_slot=None)
+    return (hours.aggregate(n=Sum("traces"))["n"] or 0) + older.count()
+
+
+def costliest(incident: Incident, most: int) -> list[int]:
+    """The keys of the traces that spent most in it. For a silence, in the last hour before it."""
+    since = incident.counted_from or incident.opened_at
+    if incident.kind != "gone_silent":
+        since = max(since, incident.last_seen_at - RANKED_OVER)
+    shares = _shares(incident).filter(hour__range=(since, incident.last_seen_at))
+    if incident.kind == "cap_spike":
+        shares = shares.filter(Q(trace__status="cap_hit") | Q(trace__in=running(incident)))
+    elif incident.kind == "burn_without_completions":
+        shares = shares.exclude(status="completed", ended_at__lt=incident.opened_at)
+    sums = shares.values("trace").annotate(usd=Sum("cost_usd"), spent=Sum("tokens"))
+    return [row["trace"] for row in sums.order_by(F("usd").desc(nulls_last=True), "-spent", "-trace_id")[:most]]
+
+
+def trend(incident: Incident, now: datetime, hours: int) -> list[int]:
+    """Its figure in each of the latest hours, oldest first."""
+    counts = [0] * hours
+    rows = _rollups(incident).filter(hour__gt=now - hours * _HOUR, hour__lte=now)
+    for hour, figure in rows.values_list("hour", _TRENDS.get(incident.kind, "tokens")):
+        counts[-1 - (now - hour) // _HOUR] = figure
+    return counts
+
+
+def spend_of_capped(since: datetime, workflow: str, environment: str) -> tuple[int, float | None]:
+    capped = TraceHour.objects.filter(workflow=workflow, environment=environment, hour__gte=since, status="cap_hit")
+    sums = Trace.objects.filter(pk__in=capped.values("trace")).aggregate(
+        spent=Sum(F("input_tokens") + F("output_tokens")), usd=Sum("cost_usd")
+    )
+    return sums["spent"] or 0, sums["usd"]
+
+
+def _rollups(incident: Incident) -> QuerySet[Rollup]:
+    return Rollup.objects.filter(workflow=incident.workflow, environment=incident.environment)
+
+
+def _shares(incident: Incident) -> QuerySet[TraceHour]:
+    return TraceHour.objects.filter(workflow=incident.workflow, environment=incident.environment)
