@@ -2,9 +2,7 @@
 
 import datetime
 
-from django.conf import settings
 from django.http import HttpRequest, HttpResponse
-from django.utils.http import content_disposition_header
 from ninja import Field, Query, Router, Schema
 
 from api import schemas
@@ -54,15 +52,10 @@ class DailyReport(Counts):
 def daily_report(request: HttpRequest, wanted: Query[Wanted]) -> dict[str, object]:
     """The loop rate of a day, or of a range of days."""
     scope = wanted.scope()
-    days.keep_up()
-    sums, first = scope.sums(), scope.period.first
-    by_workflow = figures.split(sums, lambda row: row.workflow)
-    report = _counts(first, figures.total(sums))
-    report["workflows"] = [{"workflow": name, **_counts(first, own)} for name, own in by_workflow.items()]
-    if wanted.to.strip():
-        by_day = figures.split(sums, lambda row: row.day)
-        report["to"] = scope.period.last
-        report["days"] = [_counts(day, by_day.get(day, figures.Figures())) for day in scope.period.days]
+    with days.current():
+        report = scope.published()
+        if wanted.to.strip():
+            report |= {"to": scope.period.last, "days": [own.published(day) for day, own in scope.by_day().items()]}
     return report
 
 
@@ -70,10 +63,4 @@ def daily_report(request: HttpRequest, wanted: Query[Wanted]) -> dict[str, objec
 def daily_report_csv(request: HttpRequest, wanted: Query[Wanted]) -> HttpResponse:
     """The same as CSV, with a row for each day, environment, workflow and version."""
     scope = wanted.scope()
-    headers = {"Content-Disposition": content_disposition_header(True, sheet.file_name(scope))}
-    return HttpResponse(sheet.write(scope), content_type="text/csv; charset=utf-8", headers=headers)
-
-
-def _counts(day: datetime.date, sums: figures.Figures) -> dict[str, object]:
-    counts = {name: getattr(sums, name) for name in ("traces", "looping", "loop_rate", "cap_hits", "halted")}
-    return {"date": day, "timezone": str(settings.REPORT_TIMEZONE), **counts}
+    return HttpResponse(sheet.write(scope), headers=sheet.headers(scope))

@@ -1,14 +1,18 @@
-"""Which traces are in which trouble, and which match a filter. The board, the history and bulk halts share this."""
+"""Which traces are in which trouble, and which match a filter. The board, the history and bulk halts share it."""
 
+from datetime import UTC, datetime, timedelta
 from enum import IntEnum
 from typing import Any
 
 from django import forms
-from django.db.models import Case, Exists, OuterRef, Q, TextField, When
+from django.db.models import Case, Exists, OuterRef, Q, QuerySet, TextField, When
 from django.db.models.functions import Cast
 
 from monitor.models import Command, Finding
-from monitor.models.trace import TraceQuerySet
+from monitor.models.report import ReportRun
+from monitor.models.trace import DEMO_ENVIRONMENT, TraceQuerySet
+from monitor.reports.figures import COUNTED, Scope
+from monitor.reports.period import ALWAYS, BadPeriod, read_day, read_period
 
 
 class Rank(IntEnum):
@@ -62,10 +66,22 @@ _STATES = {
     "healthy": ("Healthy", [Rank.WAITING, Rank.HEALTHY]),
 }
 _STATUSES = ("running", "completed", "failed", "cap_hit", "halted", "abandoned")
+_DESCRIBED_BY = ("workflow", "version", "environment")
 
 
 def _choice(choices: dict[str, str]) -> forms.ChoiceField:
     return forms.ChoiceField(required=False, choices={"": "Any", **choices})
+
+
+class _Day(forms.CharField):
+    widget = forms.TextInput(attrs={"placeholder": "YYYY-MM-DD"})
+
+    def to_python(self, value: Any) -> str:
+        text = super().to_python(value)
+        try:
+            return read_day(text).isoformat() if text else ""
+        except BadPeriod as error:
+            raise forms.ValidationError(str(error)) from error
 
 
 class TraceFilter(forms.Form):
@@ -80,7 +96,35 @@ class TraceFilter(forms.Form):
     state = _choice({name: label for name, (label, _) in _STATES.items()})  # Of running traces only.
     ended = _choice({"badly": "In a loop, at a cap or by a halt"})
     finding = _choice({"looping": "Looping", "suspect": "Suspect"})  # At any time, recovered or not.
-    incident = forms.IntegerField(required=False, min_value=1, max_value=2**62)
+    incident = forms.IntegerField(required=False, min_value=1, max_value=2**62, widget=forms.HiddenInput)
+    unset = forms.RegexField(  # Those of the three that must be empty, with commas between.
+        rf"^(?:(?:{'|'.join(_DESCRIBED_BY)})(?:,(?!\Z)|\Z))+\Z", required=False, widget=forms.HiddenInput
+    )
+    hour = forms.DateTimeField(required=False, widget=forms.HiddenInput)  # It ended in the hour that begins then.
+
+    # Any of these asks for what the report counts: root traces, with their descendants rolled up.
+    date = _Day(required=False)
+    to = _Day(required=False)
+    counted = forms.ChoiceField(required=False, choices=COUNTED, widget=forms.HiddenInput)
+    kind = forms.CharField(required=False, widget=forms.HiddenInput)
+
+    def clean(self) -> None:
+        self.cleaned_data["hour"] = (hour := self.cleaned_data.get("hour")) and hour.isoformat()
+        if hour and not ALWAYS.start <= hour < ALWAYS.end:
+            self.add_error("hour", "Enter a valid date/time.")
+        try:
+            read_period(self.cleaned_data.get("date", ""), self.cleaned_data.get("to", ""))
+        except BadPeriod as error:
+            self.add_error("to", str(error))
+
+    @property
+    def scope(self) -> Scope | None:
+        """The part of the report that it asks for, if any."""
+        chosen = self.chosen
+        first, last, environment = (chosen.get(name, "") for name in ("date", "to", "environment"))
+        if first or last:
+            return Scope(read_period(first, last), environment)
+        return Scope(ALWAYS, environment) if chosen.keys() & {"counted", "kind"} else None
 
     @property
     def chosen(self) -> dict[str, Any]:
@@ -91,7 +135,7 @@ class TraceFilter(forms.Form):
         if not self.is_valid():
             return traces.none()
         chosen = self.chosen
-        columns = {"session": "session_id"} | {name: name for name in ("workflow", "version", "environment", "status")}
+        columns = {"session": "session_id"} | {name: name for name in (*_DESCRIBED_BY, "status")}
         traces = traces.filter(**{column: chosen[name] for name, column in columns.items() if name in chosen})
         if "state" in chosen:
             traces = traces.alias(its_rank=RANK).filter(status="running", its_rank__in=_STATES[chosen["state"]][1])
@@ -99,11 +143,26 @@ class TraceFilter(forms.Form):
             traces = traces.filter(ENDED_BADLY)
         if "finding" in chosen:
             traces = traces.filter(Exists(_findings.filter(level=chosen["finding"])))
-        if "incident" in chosen:
+        if "unset" in chosen:
+            traces = traces.filter(**dict.fromkeys(chosen["unset"].split(","), ""))
+        if "hour" in chosen:
+            hour = datetime.fromisoformat(chosen["hour"]).astimezone(UTC)
+            traces = traces.filter(ended_at__gte=hour, ended_at__lt=hour + timedelta(hours=1))
+            traces = traces if "environment" in chosen else traces.exclude(environment=DEMO_ENVIRONMENT)
+        if scope := self.scope:
+            traces = traces.filter(pk__in=_runs(scope, chosen))
+        elif "incident" in chosen:
             traces = traces.filter(Exists(_findings.filter(incident=chosen["incident"])))
         for word in chosen.get("q", "").split():
             traces = traces.alias(about=Cast("metadata", TextField())).filter(_mentions(word))
         return traces
+
+
+def _runs(scope: Scope, chosen: dict[str, Any]) -> QuerySet[ReportRun]:
+    runs = scope.runs(chosen.get("counted", "traces"))
+    if "kind" in chosen:
+        runs = runs.filter(kind=chosen["kind"])
+    return runs.filter(incidents__contains=[chosen["incident"]]) if "incident" in chosen else runs
 
 
 def _mentions(word: str) -> Q:

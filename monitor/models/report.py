@@ -6,7 +6,7 @@ from django.db.models import Q
 
 
 class ReportChange(models.Model):
-    """A trace whose run must be counted anew. Triggers on traces, findings and halts add these, so no writer can forget.
+    """A trace whose run must be counted anew. Triggers on traces, findings and halts add these: no writer can forget.
 
     Rows are only appended, so that ingest never waits for another transaction here.
     """

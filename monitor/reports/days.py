@@ -1,4 +1,4 @@
-"""Keeps the stored runs and daily sums true. Readers call `keep_up` first, so they never wait for the scheduler."""
+"""Keeps the stored runs and daily sums true. Readers go through `current`, so they never wait for the scheduler."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from django.db.models import Max
 
 from monitor.models.report import ReportChange, ReportDay, ReportRun
 from monitor.reports import runs
-from monitor.reports.period import DAY, Period, day_of, midnight
+from monitor.reports.period import DAY, day_of, midnight
 
 # Each count of `ReportDay`, and the flag of `ReportRun` that it counts.
 FLAGS = {"cap_hits": "cap_hit"} | {
@@ -51,16 +51,19 @@ def keep_up() -> None:
         pass
 
 
-def rebuild(first_day: date, last_day: date) -> None:
-    """Count these days anew from their traces."""
-    period = Period(first_day, last_day)
-    known = ReportRun.objects.filter(began_at__gte=period.start, began_at__lt=period.end)
-    ReportChange.objects.bulk_create(ReportChange(trace_pk=pk) for pk in known.values_list("pk", flat=True))
+@contextmanager
+def current() -> Iterator[None]:
+    """Catch up, and then read from one snapshot, so that a total agrees with its parts."""
     keep_up()
+    is_outermost = not connection.in_atomic_block
+    with transaction.atomic(), connection.cursor() as db:
+        if is_outermost:
+            db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit = off")
+        yield
 
 
 def forget(environment: str) -> None:
-    """Drop the figures of an environment whose traces have been removed."""
+    """Drop the figures of an environment whose traces have been removed. The triggers have noted which."""
     keep_up()
 
 

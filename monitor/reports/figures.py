@@ -1,11 +1,11 @@
 """The report's counts, and the runs behind each of them."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple, TypeVar
+from datetime import date
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
-from django.db.models import Q, QuerySet
+from django.conf import settings
+from django.db.models import Q, QuerySet, Sum
 from django.utils import timezone
 
 from monitor.models.command import CONFIRMATION_DUE
@@ -13,8 +13,6 @@ from monitor.models.report import ReportDay, ReportRun
 from monitor.models.trace import DEMO_ENVIRONMENT
 from monitor.reports.days import FLAGS
 from monitor.reports.period import Period
-
-Key = TypeVar("Key", bound=Hashable)
 
 # What a number of the report may count, in words that follow "Root traces".
 COUNTED = {
@@ -34,50 +32,7 @@ COUNTED = {
 }
 
 
-class Scope(NamedTuple):
-    """Some days of one environment, or of all but the demo's. Call `days.keep_up` before reading from it."""
-
-    period: Period
-    environment: str = ""
-
-    @property
-    def query(self) -> dict[str, str]:
-        return self.period.query | ({"environment": self.environment} if self.environment else {})
-
-    @property
-    def here(self) -> Q:
-        """For any model with an `environment`."""
-        return Q(environment=self.environment) if self.environment else ~Q(environment=DEMO_ENVIRONMENT)
-
-    def over(self, period: Period) -> "Scope":
-        return self._replace(period=period)
-
-    def sums(self) -> list[ReportDay]:
-        return list(ReportDay.objects.filter(self.here, day__range=self.period))
-
-    def runs(self, counted: str = "traces") -> QuerySet[ReportRun]:
-        in_period = Q(began_at__gte=self.period.start, began_at__lt=self.period.end)
-        return ReportRun.objects.filter(self.here, in_period, condition(counted))
-
-
-def condition(counted: str) -> Q:
-    """Which runs a number of `COUNTED` counts."""
-    match counted:
-        case "traces":
-            return Q()
-        case "flagged":
-            return Q(looping=True) | Q(marked=True)
-        case "unconfirmed":
-            return Q(unstopped_since__lte=timezone.now() - CONFIRMATION_DUE)
-        case "detect_seconds":
-            return Q(looping=True, detect_seconds__isnull=False)
-        case "react_seconds" | "halt_seconds":
-            return Q(**{f"{counted}__isnull": False})
-    return Q(**{FLAGS[counted]: True})
-
-
-@dataclass
-class Figures:
+class Figures(NamedTuple):
     traces: int = 0
     looping: int = 0
     marked: int = 0
@@ -102,23 +57,76 @@ class Figures:
     def marked_share(self) -> float | None:
         return self.marked / self.flagged if self.flagged else None
 
-
-def total(sums: Iterable[ReportDay]) -> Figures:
-    rows = list(sums)
-    known: dict[str, Any] = {}
-    for field in fields(Figures):
-        if values := [value for row in rows if (value := getattr(row, field.name)) is not None]:
-            known[field.name] = sum(values)
-    return Figures(**known)
+    def published(self, day: date) -> dict[str, object]:
+        """As the API and the webhook give them."""
+        counts = {name: getattr(self, name) for name in ("traces", "looping", "loop_rate", "cap_hits", "halted")}
+        return {"date": day, "timezone": str(settings.REPORT_TIMEZONE), **counts}
 
 
-def split(sums: Iterable[ReportDay], key: Callable[[ReportDay], Key]) -> dict[Key, Figures]:
-    """The most loops first, then the most traces."""
-    groups = defaultdict(list)
-    for row in sorted(sums, key=lambda row: (row.workflow, row.environment, row.version)):
-        groups[key(row)].append(row)
-    totals = {name: total(rows) for name, rows in groups.items()}
-    return dict(sorted(totals.items(), key=lambda item: (-item[1].looping, -item[1].traces)))
+class Scope(NamedTuple):
+    """Some days of one environment, or of all but the demo's. Read from it inside `days.current`."""
+
+    period: Period
+    environment: str = ""
+
+    @property
+    def query(self) -> dict[str, str]:
+        return self.period.query | ({"environment": self.environment} if self.environment else {})
+
+    @property
+    def query_string(self) -> str:
+        return urlencode(self.query)
+
+    @property
+    def here(self) -> Q:
+        """For any model with an `environment`."""
+        return Q(environment=self.environment) if self.environment else ~Q(environment=DEMO_ENVIRONMENT)
+
+    def over(self, period: Period) -> "Scope":
+        return self._replace(period=period)
+
+    def total(self) -> Figures:
+        sums = self._days().aggregate(*map(Sum, Figures._fields))
+        return Figures(*sums.values()) if sums["traces__sum"] else Figures()
+
+    def split(self, *by: str) -> dict[tuple[Any, ...], Figures]:
+        """By `day`, `environment`, `workflow` or `version`. The most loops first, then the most traces."""
+        rows = self._days().values_list(*by).annotate(*map(Sum, Figures._fields))
+        ordered = rows.order_by("-looping__sum", "-traces__sum", *by)
+        return {row[: len(by)]: Figures(*row[len(by) :]) for row in ordered}
+
+    def by_day(self) -> dict[date, Figures]:
+        """Every day in order, empty ones too."""
+        found = self.split("day")
+        return {day: found.get((day,), Figures()) for day in self.period.days}
+
+    def published(self) -> dict[str, object]:
+        first = self.period.first
+        workflows = [{"workflow": name, **own.published(first)} for (name,), own in self.split("workflow").items()]
+        return {**self.total().published(first), "workflows": workflows}
+
+    def runs(self, counted: str = "traces") -> QuerySet[ReportRun]:
+        in_period = Q(began_at__gte=self.period.start, began_at__lt=self.period.end)
+        return ReportRun.objects.filter(self.here, in_period, condition(counted))
+
+    def _days(self) -> QuerySet[ReportDay]:
+        return ReportDay.objects.filter(self.here, day__range=self.period)
+
+
+def condition(counted: str) -> Q:
+    """Which runs a number of `COUNTED` counts."""
+    match counted:
+        case "traces":
+            return Q()
+        case "flagged":
+            return Q(looping=True) | Q(marked=True)
+        case "unconfirmed":
+            return Q(unstopped_since__lte=timezone.now() - CONFIRMATION_DUE)
+        case "detect_seconds":
+            return Q(looping=True, detect_seconds__isnull=False)
+        case "react_seconds" | "halt_seconds":
+            return Q(**{f"{counted}__isnull": False})
+    return Q(**{FLAGS[counted]: True})
 
 
 def percent(share: float | None) -> str:

@@ -1,2 +1,101 @@
+"""The report as a message, queued once a day."""
+
+from datetime import date, datetime, time
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Max
+from django.template.defaultfilters import pluralize
+from django.utils import timezone
+
+from monitor.alerts import outbox
+from monitor.models.report import MorningReport
+from monitor.reports import days, trouble
+from monitor.reports.figures import Figures, Scope, percent
+from monitor.reports.period import DAY, MAX_DAYS, Period, day_of
+
+_LISTED = 3
+
+
 def send_due() -> None:
-    pass
+    """After downtime, one message covers all the days that were missed."""
+    period = _due(timezone.now(), MorningReport.objects.aggregate(day=Max("day"))["day"])
+    if not period:
+        return
+    scope = Scope(period)
+    with days.current():
+        total = scope.total()
+        text, payload = "\n".join(_lines(scope, total)), scope.published() | {"to": period.last}
+    headline = f"{percent(total.loop_rate)} of traces looped" if total.traces else "no traces"
+    with transaction.atomic():
+        if MorningReport.objects.get_or_create(day=period.last)[1]:
+            link = f"/reports/?{scope.query_string}"
+            outbox.queue_report(period.last.isoformat(), f"Loop report, {period}: {headline}", text, link, payload)
+
+
+def _due(now: datetime, last_sent: date | None) -> Period | None:
+    today = day_of(now)
+    if now < datetime.combine(today, time(settings.REPORT_HOUR), settings.REPORT_TIMEZONE):
+        return None
+    last = today - DAY
+    first = max(last_sent + DAY, today - MAX_DAYS * DAY) if last_sent else last
+    return Period(first, last) if first <= last else None
+
+
+def _lines(scope: Scope, total: Figures) -> list[str]:
+    before, zone = scope.over(scope.period.week_before).total(), settings.REPORT_TIMEZONE
+    if total.traces:
+        lines = [f"Loop rate: {_rate(total)}. The week before: {_rate(before)}. Days are in {zone}."]
+        lines += _counts(scope, total)
+    else:
+        lines = [f"No trace began, so there is no loop rate. The week before: {_rate(before)}. Days are in {zone}."]
+    looping = [(name, own) for (name,), own in scope.split("workflow").items() if own.looping]
+    if looping:
+        lines += ["", "Most loops:", *(f"- {_name(name)}: {_rate(own)}" for name, own in looping[:_LISTED])]
+    if news := [one for one in trouble.incidents(scope) if one.news != "ongoing"]:
+        lines += ["", f"New and returning incidents: {len(news):,}", *map(_incident, news[:_LISTED])]
+    if silences := len(trouble.silences(scope)):
+        lines += ["", f"Silences in force: {silences:,}."]
+    return lines
+
+
+def _counts(scope: Scope, total: Figures) -> list[str]:
+    counts = {
+        "Cap hits": total.cap_hits,
+        "Halted": total.halted,
+        "Unconfirmed halts": trouble.response(scope).unconfirmed,
+        "Hung": total.hung,
+        "Abandoned": total.abandoned,
+        "Marked as not a loop": total.marked,
+    }
+    lines = [" ".join(f"{name}: {count:,}." for name, count in counts.items() if count)]
+    if waste := _waste(total.wasted_usd, total.wasted_tokens):
+        unpriced = total.unpriced_tokens if total.wasted_usd is not None else 0
+        lines.insert(
+            0, f"Spent inside loops: {waste}." + (f" {unpriced:,} of these have no price." if unpriced else "")
+        )
+    if total.running:
+        lines.append(f"Still running, and counted as they stand: {total.running:,}.")
+    return [line for line in lines if line]
+
+
+def _incident(one: trouble.Ranked) -> str:
+    incident, waste = one.incident, _waste(one.wasted_usd, one.wasted_tokens)
+    place = ", ".join(_name(name) for name in (incident.workflow, incident.environment) if name) or _name("")
+    return f"- {one.news.capitalize()}: {' '.join(incident.title.split())} ({place}){waste and f'. Wasted {waste}'}"
+
+
+def _name(name: str) -> str:
+    """On one line, so that an agent's words cannot pass for a line of the report."""
+    return " ".join(name.split())[:80] or "no workflow"
+
+
+def _rate(sums: Figures) -> str:
+    counts = f" ({sums.looping:,} of {sums.traces:,} trace{pluralize(sums.traces)})" if sums.traces else ""
+    return percent(sums.loop_rate) + counts
+
+
+def _waste(usd: float | None, tokens: int) -> str:
+    if usd is None:
+        return f"{tokens:,} unpriced tokens" if tokens else ""
+    return f"{'under $0.01' if 0 < usd < 0.005 else f'${usd:,.2f}'}, {tokens:,} tokens"

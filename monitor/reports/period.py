@@ -55,6 +55,9 @@ class Period(NamedTuple):
         return Period(self.first + by, self.last + by)
 
 
+ALWAYS = Period(date(_YEARS[0], 1, 1), date(_YEARS[-1], 12, 31))
+
+
 def day_of(moment: datetime) -> date:
     return moment.astimezone(settings.REPORT_TIMEZONE).date()
 

@@ -8,15 +8,14 @@ from django.db import connection
 from monitor.models.report import ReportRun
 from monitor.reports.period import day_of
 
+_PARENT = """(
+    SELECT p.id FROM monitor_trace c JOIN monitor_trace p ON p.trace_id = c.parent_trace_id WHERE c.id = line.id
+)"""
 # UNION, and not UNION ALL, ends the walk in a cycle of parents.
-_ANCESTRY = """
-    WITH RECURSIVE line(id) AS (
-        SELECT unnest(%s::bigint[]) UNION SELECT ({parent}) FROM line WHERE id IS NOT NULL
-    )
-    SELECT id, ({parent}) FROM line WHERE id IS NOT NULL
-""".format(
-    parent="SELECT p.id FROM monitor_trace c JOIN monitor_trace p ON p.trace_id = c.parent_trace_id WHERE c.id = line.id"
-)
+_ANCESTRY = f"""
+    WITH RECURSIVE line(id) AS (SELECT unnest(%s::bigint[]) UNION SELECT {_PARENT} FROM line)
+    SELECT id, {_PARENT} FROM line WHERE id IS NOT NULL
+"""
 
 _RECEIVED = "(SELECT received_at FROM monitor_event WHERE trace_id = f.trace_id AND position = f.{})"
 _COLUMNS = [field.column for field in ReportRun._meta.fields]
@@ -59,7 +58,7 @@ _COUNT = f"""
                 (array_agg(extract(epoch FROM verdict_at - onset_at) ORDER BY id) FILTER (WHERE is_loop))[1]
                     AS detect_seconds,
                 coalesce(array_agg(id) FILTER (WHERE dismissed_at IS NULL), '{{}}') AS findings,
-                array_remove(coalesce(array_agg(DISTINCT incident_id) FILTER (WHERE dismissed_at IS NULL), '{{}}'), NULL)
+                coalesce(array_agg(DISTINCT incident_id) FILTER (WHERE dismissed_at IS NULL), '{{}}')
                     AS incidents
             FROM (
                 SELECT f.*, level = 'looping' AND dismissed_at IS NULL AS is_loop,

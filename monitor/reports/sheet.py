@@ -17,14 +17,15 @@ _FIGURES = (
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@＝＋－＠])|^(?=[\t\r])")
 
 
-def file_name(scope: Scope) -> str:
-    return f"loopwatch-{'-to-'.join(scope.period.query.values())}.csv"
+def headers(scope: Scope) -> dict[str, str]:
+    name = f"loopwatch-{'-to-'.join(scope.period.query.values())}.csv"
+    return {"Content-Type": "text/csv; charset=utf-8", "Content-Disposition": f'attachment; filename="{name}"'}
 
 
 def write(scope: Scope) -> str:
     """A day with no traces has one row, whose rate is empty."""
     days.keep_up()
-    rows = {(row.day, row.environment, row.workflow, row.version): figures.total([row]) for row in scope.sums()}
+    rows = scope.split("day", "environment", "workflow", "version")
     for day in set(scope.period.days) - {day for day, *_ in rows}:
         rows[day, scope.environment, "", ""] = figures.Figures()
     text = io.StringIO()

@@ -16,7 +16,8 @@ _BY_INCIDENT = """
     SELECT f.incident_id, count(DISTINCT run.trace_id),
         coalesce(sum(f.wasted_tokens) FILTER (WHERE f.level = 'looping'), 0)::bigint,
         sum(f.wasted_usd) FILTER (WHERE f.level = 'looping')
-    FROM ({runs}) run(trace_id, findings), LATERAL (SELECT * FROM monitor_finding WHERE id = ANY(run.findings) OFFSET 0) f
+    FROM ({runs}) run(trace_id, findings),
+        LATERAL (SELECT * FROM monitor_finding WHERE id = ANY(run.findings) OFFSET 0) f
     WHERE f.incident_id IS NOT NULL GROUP BY 1
 """
 

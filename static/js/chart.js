@@ -1,35 +1,12 @@
 // The trace's token chart. Plotly is large, so it is fetched only once a chart is in sight and the page is idle.
 
+import { colour, dark, loadPlotly, look } from "./plotting.js";
+
 const figure = () => document.getElementById("chart");
 const note = (text) => (document.getElementById("plot-note").textContent = text);
-const dark = matchMedia("(prefers-color-scheme: dark)");
-let plotly;
 let drawn;
 let drawing = false;
 let inSight = false;
-
-function loadPlotly(src) {
-  plotly ??= new Promise((resolve, reject) => {
-    const script = Object.assign(document.createElement("script"), { src, onload: resolve });
-    script.onerror = (error) => {
-      plotly = undefined;
-      script.remove();
-      reject(error);
-    };
-    requestIdleCallback(() => document.head.append(script), { timeout: 1000 });
-  });
-  return plotly;
-}
-window.requestIdleCallback ??= (work) => setTimeout(work, 100); // Safari
-
-// Plotly cannot read `light-dark()`, so the browser works each colour out.
-function colour(token) {
-  const probe = document.body.appendChild(document.createElement("i"));
-  probe.style.color = `var(--${token})`;
-  const { color } = getComputedStyle(probe);
-  probe.remove();
-  return color;
-}
 
 function lines(series) {
   const line = (name, y, yaxis, token, dash) => ({
@@ -69,15 +46,12 @@ function layout(series, { onset, recovered, level }) {
     annotations.push({ ...label, text: `Loop begins, #${x}`, x, y: 0.42, yanchor: "top", xanchor, font: { color } });
   }
   return {
+    ...look(),
     shapes, annotations,
     uirevision: "kept", // New points leave a zoom as it is.
     margin: { t: 28, r: 12, b: 28, l: 44 },
-    paper_bgcolor: "transparent",
-    plot_bgcolor: "transparent",
-    font: { color: colour("muted"), family: getComputedStyle(document.body).fontFamily, size: 12 },
     hovermode: "x unified",
     hoversubplots: "axis",
-    hoverlabel: { bgcolor: colour("card"), bordercolor: colour("edge"), font: { color: colour("text") } },
     legend: { orientation: "h", x: 1, xanchor: "right", y: 1, yanchor: "bottom" },
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // A finger must still scroll the page.
     xaxis: { ...axis, anchor: "y2", tickprefix: "#", tickformat: "d", showgrid: false, zeroline: false },

@@ -1,12 +1,16 @@
 """Every trace, newest first."""
 
 from django import forms
+from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from monitor.models import Trace
 from monitor.models.trace import DEMO_ENVIRONMENT
+from monitor.reports import days
+from monitor.reports.figures import COUNTED
+from monitor.reports.period import ALWAYS
 from monitor.search import TraceFilter
 
 PAGE_SIZE = 50
@@ -19,6 +23,8 @@ class Page(forms.Form):
 @require_safe
 def history(request: HttpRequest) -> HttpResponse:
     form, page = TraceFilter(request.GET), Page(request.GET)
+    if scope := form.scope:
+        days.keep_up()
     traces = form.apply(Trace.objects.detailed())
     if page.is_valid():
         traces = traces.filter(pk__lt=page.cleaned_data["before"])
@@ -29,4 +35,12 @@ def history(request: HttpRequest) -> HttpResponse:
         "older": found[PAGE_SIZE - 1].pk if len(found) > PAGE_SIZE else None,
         "has_demo": Trace.objects.filter(environment=DEMO_ENVIRONMENT).exists(),
     }
+    if scope or "hour" in form.chosen:
+        context["total"] = form.apply(Trace.objects.all()).count()
+    if scope:
+        context |= {
+            "counted": COUNTED[form.chosen.get("counted", "traces")],
+            "scope": None if scope.period == ALWAYS else scope,
+            "zone": settings.REPORT_TIMEZONE,
+        }
     return render(request, "history.html", context)
