@@ -2,9 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
+
+import msgspec
 
 from monitor import durations
+from monitor.baselines import conditions, history, members, normal
 from monitor.demo import copies, story
 from monitor.incidents import ledger, origin
 from monitor.incidents.ledger import Action
@@ -23,36 +26,67 @@ def store(findings: Iterable[Finding], deploys: story.Deploys) -> None:
         patterns[pattern.key] = pattern
         grouped[pattern.key].append(finding)
     with ledger.locked():
-        for key, members in grouped.items():
-            incident = _store_incident(patterns[key], sorted(members, key=lambda finding: finding.found_at), deploys)
-            Finding.objects.filter(pk__in=[finding.pk for finding in members]).update(incident=incident)
+        for key, alike in grouped.items():
+            incident = _store_incident(patterns[key], sorted(alike, key=lambda finding: finding.found_at), deploys)
+            Finding.objects.filter(pk__in=[finding.pk for finding in alike]).update(incident=incident)
+        _store_cap_spike(deploys)
         ledger.tell_pages()
 
 
 def _store_incident(pattern: Pattern, findings: list[Finding], deploys: story.Deploys) -> Incident:
     is_bad_deploy = pattern.workflow == story.DEPLOYED
-    history = list(deploy_history(findings[0].found_at, deploys) if is_bad_deploy else _history(findings))
+    changes = list(_deploy_history(findings[0].found_at, deploys) if is_bad_deploy else _history(findings))
     incident = Incident.objects.filter(key=pattern.key).first()
     if incident:  # The live agents were quicker. What they opened turns out to be a return.
-        history += _taken_out(incident)
+        changes += _taken_out(incident)
     else:
         incident = Incident(key=pattern.key, title=pattern.title, **pattern._asdict())
         is_loop = any(finding.level == "looping" for finding in findings)
         incident.severity = Incident.Severity.CRITICAL if is_loop else Incident.Severity.WARNING
-        incident.opened_at = max(change.at for change in history if change.action in (Action.OPENED, Action.REOPENED))
+        incident.opened_at = max(change.at for change in changes if change.action in (Action.OPENED, Action.REOPENED))
         incident.last_seen_at = max(finding.seen_at for finding in findings)
-        incident.resolved_at, incident.resolved_by = history[-1].at, history[-1].actor
+        incident.resolved_at, incident.resolved_by = changes[-1].at, changes[-1].actor
     incident.first_seen_at = findings[0].found_at
     incident.began_with = origin.origins([findings[0].trace_id]).get(findings[0].trace_id)
-    incident.save()
-    for change in history:
-        change.incident = incident
-    IncidentChange.objects.bulk_create(history)
+    _save(incident, changes)
     return incident
 
 
-def deploy_history(opened_at: datetime, deploys: story.Deploys) -> Iterator[IncidentChange]:
-    yield IncidentChange(at=opened_at, action=Action.OPENED)
+def _store_cap_spike(deploys: story.Deploys) -> None:
+    """What the real check makes of the bad deploy's roll-ups, at the end of each of its hours."""
+    pattern = Pattern(story.DEPLOYED, DEMO_ENVIRONMENT, "cap_spike", [], [], "")
+    first, end = history.number_of(deploys.bad_at), history.number_of(deploys.fixed_at)
+    hours = history.read(story.DEPLOYED, DEMO_ENVIRONMENT, first - normal.LEARNT_FROM, end)
+    usual, memory, troubles = normal.learn(hours, first), conditions.Memory(), {}
+    for hour in range(first + 1, end + 1):
+        recent = {number: hours[number] for number in range(hour - conditions.RECENT_HOURS, hour) if number in hours}
+        now = history.start_of(hour) - timedelta(seconds=1)
+        scene = conditions.Scene(now.timestamp(), recent, dict, usual, spend_limit=None, heard_since=None)
+        if trouble := conditions.check(scene, memory).get(pattern.kind):
+            troubles[now] = trouble
+    if not troubles or Incident.objects.filter(key=pattern.key).exists():
+        return
+    opened_at, seen_at = min(troubles), max(troubles)
+    incident = Incident(key=pattern.key, title=pattern.title, severity=Incident.Severity.CRITICAL, **pattern._asdict())
+    incident.first_seen_at, incident.opened_at, incident.last_seen_at = opened_at, opened_at, seen_at
+    incident.resolved_at, incident.resolved_by = deploys.resolved_at, copies.ACTOR
+    incident.reason, incident.reading = troubles[seen_at].reason, msgspec.to_builtins(troubles[seen_at].reading)
+    incident.counted_from = history.start_of(troubles[opened_at].since)
+    incident.spent_tokens, incident.spent_usd = members.spend_of_capped(
+        incident.counted_from, workflow=story.DEPLOYED, environment=DEMO_ENVIRONMENT
+    )
+    _save(incident, list(_deploy_history(opened_at, deploys, troubles[opened_at].reason)))
+
+
+def _save(incident: Incident, changes: list[IncidentChange]) -> None:
+    incident.save()
+    for change in changes:
+        change.incident = incident
+    IncidentChange.objects.bulk_create(changes)
+
+
+def _deploy_history(opened_at: datetime, deploys: story.Deploys, reason: str = "") -> Iterator[IncidentChange]:
+    yield IncidentChange(at=opened_at, action=Action.OPENED, note=reason)
     yield IncidentChange(at=(deploys.fixed_at - opened_at) / 2 + opened_at, action=Action.TAKEN, actor=copies.ACTOR)
     yield IncidentChange(at=deploys.resolved_at, action=Action.RESOLVED, actor=copies.ACTOR, note=story.RESOLUTION)
 

@@ -1,0 +1,134 @@
+import threading
+from datetime import timedelta
+
+import pytest
+from django.apps import apps
+from django.db.models import Count, F, Sum
+from django.utils import timezone
+
+from monitor import detection, removal
+from monitor.baselines import history as baselines
+from monitor.baselines import watch
+from monitor.demo import healthy, history, story
+from monitor.demo.actor import DemoStopped
+from monitor.incidents import settling
+from monitor.models import Command, Finding, Incident, StoredEvent, Trace
+from monitor.models.report import ReportDay
+from monitor.models.rule import Rule
+from monitor.reports import fixes
+from monitor.rules import backtests
+from monitor.search import ENDED_BADLY
+from tests.support import incidents
+from tests.support.events import failing_calls
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+def start(now=None):
+    history.make(history.plan(now or timezone.now()), threading.Event())
+
+
+@pytest.fixture
+def short_story(monkeypatch):
+    monkeypatch.setattr(story, "LENGTH", timedelta(days=3))
+
+
+def test_two_weeks_tell_their_story_on_working_pages_and_can_be_removed(admin_client):
+    start()
+    check_the_board_is_calm()
+    check_baselines_and_the_backtest()
+    check_the_bad_deploy_and_its_fix(admin_client)
+    check_that_findings_are_the_engines(admin_client)
+
+    incidents.loop("real", environment="production")
+    removal.remove_demo()
+    assert [trace.trace_id for trace in Trace.objects.all()] == ["real"]
+    assert StoredEvent.objects.count() == 8
+    placed = [model for model in apps.get_models() if "environment" in {field.name for field in model._meta.fields}]
+    assert [model for model in placed if model.objects.filter(environment="demo").exists()] == []
+
+
+def check_the_board_is_calm():
+    watch.check()
+    settling.sweep()
+    assert set(Trace.objects.values_list("environment", flat=True)) == {"demo"}
+    assert not Incident.objects.filter(resolved_at=None).exists()
+    assert not Incident.objects.filter(resolved_at__gt=timezone.now()).exists()
+    assert not Trace.objects.filter(ENDED_BADLY, ended_at__gt=timezone.now() - timedelta(hours=1)).exists()
+    assert not Trace.objects.exclude(ended_at__lt=timezone.now()).exists()
+    assert set(Command.objects.values_list("actor", flat=True)) == {"demo"}
+
+
+def check_baselines_and_the_backtest():
+    assert all(baselines.usual_tokens(workflow, "demo", timezone.now()) for workflow in healthy.WORKFLOWS)
+    assert ReportDay.objects.aggregate(n=Sum("traces"))["n"] == Trace.objects.count()
+    backtests.work()
+    rule = Rule.objects.get()
+    assert rule.mode == "dry_run"
+    assert set(rule.backtest.hits.values_list("trace__status", flat=True)) == {"cap_hit", "halted", "completed"}
+
+
+def check_the_bad_deploy_and_its_fix(client):
+    verdicts = [fixes.of_version(story.DEPLOYED, "demo", v, timezone.now()).verdict for v in (story.BAD, story.FIXED)]
+    assert verdicts == ["failed", "worked"]
+    deployed = {incident.kind: incident for incident in Incident.objects.filter(workflow=story.DEPLOYED)}
+    assert deployed.keys() == {"error_retry", "cap_spike"}
+    assert deployed["error_retry"].began_with == {"field": "version", "before": story.GOOD, "after": story.BAD}
+    for incident in deployed.values():
+        checklist = fixes.of_incident(incident, timezone.now())
+        assert (checklist.verdict, checklist.token_mark) == ("worked", "passed")
+        assert story.FIXED in client.get(incident.get_absolute_url()).text
+
+
+def check_that_findings_are_the_engines(client):
+    assert Finding.objects.filter(kind="hung_call").count() == 1
+    assert Finding.objects.filter(dismissed_by="demo", level="looping").count() == 1
+    assert not Trace.objects.annotate(n=Count("stored")).exclude(n=F("events")).exists()
+    for trace in Trace.objects.order_by("workflow", "status", "-pk").distinct("workflow", "status"):
+        engine = detection.Engine(detection.Settings(), embed=None)
+        events = [StoredEvent.decode(row.body) for row in trace.stored.order_by("position")]
+        for event in events:
+            engine.feed(event)
+        stored = trace.findings.filter(key__gte=0).values_list("kind", "level", "index", "wasted_tokens")
+        assert list(stored) == [(f.kind, f.level, f.index, f.wasted_tokens) for f in engine.take_findings()]
+        assert {event.trace_id for event in events} == {trace.trace_id}
+        assert events[-1].ts == pytest.approx(trace.ended_at.timestamp(), abs=0.01)
+        assert client.get(trace.get_absolute_url()).status_code == 200
+
+
+def test_a_stop_half_way_leaves_nothing_and_restarts_add_only_what_is_missing(short_story):
+    class Stopping:
+        def is_set(self):
+            return Trace.objects.exists()
+
+    then = timezone.now() - timedelta(days=2)
+    with pytest.raises(DemoStopped):
+        history.make(history.plan(then), Stopping())
+    assert not Trace.objects.exists() and not StoredEvent.objects.exists()
+
+    rival = history.plan(then)
+    start(then)
+    made = Trace.objects.count()
+    history.make(rival, threading.Event())
+    start(then + timedelta(minutes=5))
+    assert Trace.objects.count() == made == len(rival.cues)
+
+    start()
+    added = Trace.objects.order_by("pk")[made:]
+    assert {(trace.status, trace.first_event_at > then - timedelta(hours=1)) for trace in added} == {
+        ("completed", True)
+    }
+    assert Rule.objects.count() == 1
+
+
+def test_a_loop_that_the_live_agents_found_first_becomes_a_return(short_story):
+    plan = history.plan(timezone.now())
+    error = "HTTPError: 401 Unauthorized"
+    calls = failing_calls("live", tool="track_parcel", agent="support", error=error)
+    live = incidents.analysed(*({**call, "workflow": story.DEPLOYED, "environment": "demo"} for call in calls))
+    history.make(plan, threading.Event())
+
+    incident = live.findings.get().incident
+    assert incidents.history(incident) == ["opened", "taken", "resolved", "reopened"]
+    assert incident.state == "open" and incident.has_returned
+    assert Trace.objects.latest("pk") == live
