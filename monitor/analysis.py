@@ -13,6 +13,7 @@ from monitor.baselines import budget
 from monitor.events import Event
 from monitor.incidents import grouping
 from monitor.models import Analysis, Finding, StoredEvent, Workflow
+from monitor.rules import enforcement, milestones
 
 logger = logging.getLogger(__name__)
 
@@ -65,6 +66,18 @@ class _Turn:
         return self._model(text) if self._model else None
 
 
+class _Notes:
+    """What a round writes down event by event."""
+
+    def __init__(self) -> None:
+        self.outlines = outline.Writer()
+        self.milestones = milestones.Writer()
+
+    def save(self) -> None:
+        self.outlines.save()
+        self.milestones.save()
+
+
 def analyse(seconds: float) -> bool:
     """Work off the backlog for about this long. Returns whether some of it may be left."""
     deadline = time.monotonic() + seconds
@@ -86,16 +99,18 @@ def _analyse_round() -> bool:
             bodies[pk].append(body)
         workflows = Workflow.by_name({analysis.workflow for analysis in claimed})
         found: list[Finding] = []
-        outlines = outline.Writer()
+        notes = _Notes()
         for analysis in claimed:
             turn = _Turn(max(EMBEDDINGS_PER_ROUND // len(claimed), 1))
-            found += _advance(analysis, bodies[analysis.pk], _settings(workflows[analysis.workflow]), turn, outlines)
+            found += _advance(analysis, bodies[analysis.pk], _settings(workflows[analysis.workflow]), turn, notes)
         found += budget.findings(pks)
-        outlines.save()
+        notes.save()
         db.execute(_ADVANCE, [pks, *([getattr(a, name) for a in claimed] for name in ("cursor", "state", "graph"))])
         new_verdicts = grouping.store(found)  # Last, since other workers wait for its lock until the commit.
     notices.tell_pages(pks)
     notices.tell_pages(new_verdicts, urgent=True)
+    # After the commit: ingest takes the commands' lock, and waits for findings that this round held.
+    enforcement.after_round(pks, {analysis.workflow for analysis in claimed})
     return True
 
 
@@ -105,18 +120,22 @@ def _settings(workflow: Workflow) -> detection.Settings:
 
 
 def _advance(
-    analysis: Analysis, bodies: list[str], settings: detection.Settings, turn: _Turn, outlines: outline.Writer
+    analysis: Analysis, bodies: list[str], settings: detection.Settings, turn: _Turn, notes: _Notes
 ) -> Iterator[Finding]:
     engine = detection.Engine.load(bytes(analysis.state), settings, embed=turn.embed)
     if engine is None:
         engine = detection.Engine(settings, embed=turn.embed)
         yield from _rebuild(analysis, engine)
+    changed = {}
     for body in bodies:
         event = _feed(engine, body, analysis.pk)
-        outlines.add(analysis.pk, engine.position - 1, event, engine.route)
+        notes.outlines.add(analysis.pk, engine.position - 1, event, engine.route)
+        for finding in engine.take_findings():
+            changed[finding.key] = finding
+            notes.milestones.add(analysis.pk, engine.position - 1, finding)
         if turn.is_over:
             break
-    for finding in engine.take_findings():
+    for finding in changed.values():
         fields = msgspec.to_builtins(finding)
         yield Finding(trace_id=analysis.pk, key=finding.key, **{name: fields[name] for name in _FINDING_FIELDS})
     analysis.cursor = engine.position

@@ -112,8 +112,11 @@ def steer(trace: Trace, actor: str, text: str) -> bool:
 
 
 def expire_pauses() -> None:
-    """Halt the traces whose pause has run out. Any number of processes may run this at once."""
-    due = Command.objects.filter(expires_at__lte=timezone.now())
+    """Halt the traces whose pause has run out. Any number of processes may run this at once.
+
+    A rule's pause is left to `monitor.rules.enforcement`, since that halt is an automatic one.
+    """
+    due = Command.objects.filter(expires_at__lte=timezone.now(), decision=None)
     if not due.exists():
         return
     with transaction.atomic():

@@ -1,10 +1,13 @@
 from datetime import timedelta
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
 from django.utils import timezone
+
+if TYPE_CHECKING:
+    from monitor.models.rule import Decision
 
 CONFIRMATION_DUE = timedelta(seconds=30)
 
@@ -51,6 +54,11 @@ class Command(models.Model):
                 condition=Q(action__in=["halt", "pause"], lifted_by__isnull=True),
             )
         ]
+
+    @property
+    def by_rule(self) -> "Decision | None":
+        """The decision behind it, if a rule gave it and still exists. A person's command costs no query."""
+        return getattr(self, "decision", None) if self.actor.startswith("Rule ") else None
 
     @property
     def spend_since(self) -> Spend | None:

@@ -77,7 +77,7 @@ class Milestone(models.Model):
 
 
 class Reached(models.Model):
-    """A point at which a rule calls for a command, with the trace's totals there. They are null if its events are gone."""
+    """Where a rule calls for a command, with the trace's totals there. They are null if its events are gone."""
 
     trace = models.ForeignKey("Trace", models.CASCADE, related_name="+")
     action = models.TextField()

@@ -9,6 +9,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from monitor import notices
 from monitor.incidents.ledger import tell_pages
 from monitor.models import Trace
 from monitor.models.rule import Backtest, BacktestHit, Rule
@@ -89,7 +90,7 @@ def _work_on(pk: int) -> None:
     backtest.checked += len(pks)
     backtest.finished_at = timezone.now() if is_last else None
     backtest.save()
-    tell_pages()
+    transaction.on_commit(lambda: notices.tell_pages([0], urgent=is_last))  # No trace has the key 0.
 
 
 def _replay(terms: Terms, trace: Trace) -> list[dict[str, object]]:

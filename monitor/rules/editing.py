@@ -58,10 +58,12 @@ def set_mode(pk: int, mode: str, actor: str, revision: int | None = None) -> Rul
 
 @transaction.atomic
 def remove(pk: int, actor: str) -> None:
-    rule = _locked(pk)
+    rule = Rule.objects.select_for_update(no_key=True).get(pk=pk)
+    backtests.forget(rule)  # It may wait for a slice, which the kill button must not.
+    control.lock()
+    Rule.objects.select_for_update().get(pk=pk)  # No worker may add a decision while the others are deleted.
     _stand_down(rule)
     audit.record(actor, "deleted", str(rule), rule.terms.sentence)
-    backtests.forget(rule)
     rule.delete()
     tell_pages()
 
@@ -119,8 +121,9 @@ def _checked(terms: Terms) -> Terms:
 
 
 def _locked(pk: int) -> Rule:
+    rule = Rule.objects.select_for_update(no_key=True).get(pk=pk)
     control.lock()
-    return Rule.objects.select_for_update(no_key=True).get(pk=pk)
+    return rule
 
 
 def _enter(rule: Rule, mode: str, actor: str) -> None:

@@ -1,0 +1,164 @@
+"""Puts live traces to the decision, and records what it calls for.
+
+It goes by stored facts alone and locks no trace. So it can follow the analysis round's commit, whatever a crash cuts
+short is found again, and of two workers that decide the same, a constraint keeps one.
+"""
+
+import logging
+import time
+from collections.abc import Collection
+from itertools import islice
+
+import msgspec
+from django.db import transaction
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
+
+from monitor.models import Command, Finding, StoredEvent, Trace
+from monitor.models.rule import Decision, Rule
+from monitor.rules import history
+from monitor.rules.decision import Call, Watch, decide
+from monitor.rules.terms import LOOP_TRIGGERS, dollars
+
+logger = logging.getLogger(__name__)
+
+Outcome = Decision.Outcome
+
+HOLDING = Q(recovered_at=None, dismissed_at=None)
+STANDING = (Outcome.DUE, Outcome.DONE, Outcome.NEEDLESS)
+_TRACES_PER_LOOK = 200
+_SUMMARY_CHARS = 300
+
+
+def commandable() -> Q:
+    """Of a trace. An abandoned one counts again once it reopens."""
+    halted = Command.objects.filter(trace=OuterRef("pk"), action=Command.Action.HALT)
+    return Q(history.HALTABLE, ~Exists(halted), status="running")
+
+
+def look(rule: Rule, trace_pks: Collection[int] | None = None, deadline: float = float("inf")) -> bool:
+    """Decide about these traces, or else about the running ones. Returns whether the rule called for anything."""
+    traces = _within_reach(rule, trace_pks).annotate(cursor=F("analysis__cursor")).order_by("pk")
+    work: list[tuple[Trace, Decision | None]] = [(t, None) for t in _undecided(rule, traces)[:_TRACES_PER_LOOK]]
+    if rule.terms.escalates:
+        work += _steered(rule, traces)
+    has_called = False
+    for trace, steer in work:
+        try:
+            has_called |= _follow(rule, trace, steer)
+        except Exception:  # The trace or the rule may just have been removed. The others still need their turn.
+            logger.exception("%s failed on trace %d.", rule, trace.pk)
+        if time.monotonic() > deadline:
+            break
+    return has_called
+
+
+def already_past(rule: Rule) -> int:
+    """How many running traces meet the rule's condition now."""
+    return history.reaching(rule.terms, history.traces_of(rule.terms).filter(commandable()), HOLDING).count()
+
+
+def _within_reach(rule: Rule, trace_pks: Collection[int] | None) -> QuerySet[Trace]:
+    traces = history.traces_of(rule.terms)
+    traces = traces.filter(status="running") if trace_pks is None else traces.filter(pk__in=trace_pks)
+    if rule.is_enforced:
+        traces = traces.filter(commandable())
+    else:  # A dry run also counts what ended or recovered in the batch that met the rule: those are its near misses.
+        traces = traces.filter(history.HALTABLE, Q(ended_at=None) | Q(ended_at__gte=rule.changed_at))
+    return history.reaching(rule.terms, traces, _counted(rule))
+
+
+def _counted(rule: Rule) -> Q:
+    return HOLDING if rule.is_enforced else HOLDING | Q(dismissed_at=None, seen_at__gte=rule.changed_at)
+
+
+def _decisions(rule: Rule) -> QuerySet[Decision]:
+    if rule.is_enforced:  # Under any of its terms: an edit gives a rule no second go at a trace.
+        return rule.decisions.filter(outcome__in=STANDING)
+    return rule.decisions.filter(outcome=Outcome.DRY_RUN, revision=rule.revision)
+
+
+def _undecided(rule: Rule, traces: QuerySet[Trace]) -> QuerySet[Trace]:
+    # A trace that the rule has paused is in a person's hands from then on.
+    decided = _decisions(rule).filter(trace=OuterRef("pk"), action__in=[rule.terms.first_action, "pause"])
+    return traces.filter(~Exists(decided))
+
+
+def _steered(rule: Rule, traces: QuerySet[Trace]) -> list[tuple[Trace, Decision]]:
+    """Those that have gone on since they were last followed, and that have the guidance."""
+    settled = _decisions(rule).filter(trace=OuterRef("trace"), action__in=["halt", "pause"])
+    steers = _decisions(rule).filter(~Exists(settled), action="steer", trace__in=traces.values("pk"))
+    if rule.is_enforced:
+        steers = steers.filter(command__delivered_at__isnull=False)
+    by_trace = {steer.trace_id: steer for steer in steers.select_related("command")}
+    pairs = [(trace, by_trace[trace.pk]) for trace in traces.filter(pk__in=by_trace)]
+    return [(trace, steer) for trace, steer in pairs if _watch(steer).at.position + 1 < _horizon(rule, trace)]
+
+
+def _horizon(rule: Rule, trace: Trace) -> int:
+    """Where the known events end. One that is not analysed yet may be the end of a loop."""
+    return int(vars(trace)["cursor"]) if rule.trigger in LOOP_TRIGGERS else trace.events
+
+
+def _watch(steer: Decision | None) -> Watch:
+    return msgspec.convert(steer.watch, Watch) if steer else Watch()
+
+
+def _follow(rule: Rule, trace: Trace, steer: Decision | None) -> bool:
+    terms, watch = rule.terms, _watch(steer)
+    if steer and steer.command and not watch.is_read:
+        if (heard := _heard(steer.command, steer.position or 0)) is None:
+            return False
+        watch.heard = heard
+    spans = history.spans(terms, trace, _counted(rule))
+    most = 1 if rule.is_enforced else None  # What follows a real steer depends on when it is delivered.
+    calls: list[Call] = []
+    try:
+        calls.extend(islice(decide(terms, spans, history.points(trace, watch.at, _horizon(rule, trace)), watch), most))
+    except history.EventsGone:  # An old trace that runs on is judged by where it stands.
+        calls.extend(decide(terms, spans, [history.latest_point(trace)], watch))
+    with transaction.atomic():
+        if steer:
+            Decision.objects.filter(pk=steer.pk).update(watch=msgspec.to_builtins(watch))
+        Decision.objects.bulk_create([_decision(rule, trace, call, watch) for call in calls], ignore_conflicts=True)
+    return bool(calls)
+
+
+def _heard(steer: Command, position: int) -> int | None:
+    """The last position before the guidance could count, or None if nothing has come since its delivery.
+
+    The first batch to arrive after the delivery may have waited in the agent's queue, so all of it came too early.
+    """
+    events = StoredEvent.objects.filter(trace=steer.trace_id, position__gt=position).order_by("position")
+    first = events.filter(received_at__gt=steer.delivered_at).values_list("position", "received_at").first()
+    if first is None:
+        return None
+    batch = events.filter(position__gte=first[0], received_at=first[1])
+    return max(batch.values_list("position", flat=True)) - 1
+
+
+def _decision(rule: Rule, trace: Trace, call: Call, watch: Watch) -> Decision:
+    return Decision(
+        rule=rule,
+        revision=rule.revision,
+        trace=trace,
+        outcome=Outcome.DUE if rule.is_enforced else Outcome.DRY_RUN,
+        why=_why(rule, trace, call),
+        watch=msgspec.to_builtins(watch) if call.action == "steer" else None,
+        **history.columns(call),
+    )
+
+
+def _why(rule: Rule, trace: Trace, call: Call) -> str:
+    terms, step = rule.terms, f"step {call.at.steps:,}"
+    if call.action != terms.first_action:
+        why = f"it went on for {terms.grace_in_words} after being steered, to {step}"
+    elif terms.trigger == "cost":
+        why = f"its cost reached the limit of {dollars(terms.usd or 0)} at {step}"
+    elif terms.trigger == "steps":
+        why = f"it reached {step}"
+    elif terms.trigger == "hung":
+        why = f"a call hung after {step}"
+    else:
+        why = f"it was {terms.trigger} at {step}"
+    summary = Finding.objects.filter(trace=trace, key=call.finding_key).values_list("summary", flat=True).first()
+    return f"{why}. {summary[:_SUMMARY_CHARS]}" if summary else why
