@@ -4,7 +4,6 @@ from collections.abc import Collection
 from typing import Any
 
 from django.db.models import Count, F, Sum
-from django.urls import reverse
 
 from monitor.alerts import routing
 from monitor.alerts.message import Event, Message, one_line, public_link
@@ -12,6 +11,7 @@ from monitor.models import Finding, Incident, IncidentChange
 from monitor.models.alert import Alert
 from monitor.web.formats import compact, usd
 
+_INCIDENTS = "/incidents/"  # `reverse` would make a worker import every view, while it holds the ledger's lock.
 _NAME_CHARS = 80
 _SENTENCE_CHARS = 500
 _NAMED_WORKFLOWS = 10
@@ -52,7 +52,7 @@ class Writer:
         if is_superseded or not endings:
             last = Message.read(alert.message)
             why = "An urgent alert replaces this one." if is_superseded else _WITHDRAWN
-            link = last.link if self._members(alert) else public_link(reverse("incidents"))
+            link = last.link if self._members(alert) else public_link(_INCIDENTS)
             return Message("resolve", f"Resolved: {last.title.partition(': ')[2]}", why, link, last.data)
         ending = max(endings, key=lambda change: change.pk)
         why = f"Resolved by {ending.actor}." if ending.actor else "It resolved by itself."
@@ -98,7 +98,7 @@ class Writer:
             "wasted_usd": sums["usd"] if sums else None,
             "spent_tokens": incident.spent_tokens if incident.is_fleet else None,
             "spent_usd": incident.spent_usd,
-            "link": public_link(incident.get_absolute_url()),
+            "link": public_link(f"{_INCIDENTS}{incident.pk}/"),
         }
 
 

@@ -1,0 +1,187 @@
+import threading
+from datetime import timedelta
+from email.utils import format_datetime
+
+import pytest
+from django.db import IntegrityError, connection
+from django.db.models import F
+from django.utils import timezone
+
+from monitor.alerts import destinations, outbox, sending
+from monitor.incidents import actions
+from monitor.models.alert import Delivery, Destination
+from tests.support.destinations import HOLD, Receiver, deliver, destination, settings_for
+from tests.support.incidents import loop
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.django_db
+commits = pytest.mark.django_db(transaction=True)
+
+
+def report(key="day"):
+    return outbox.queue_report(key, f"Report of {key}", "No loops.", "/reports/", {"loops": 0})
+
+
+def rest():
+    """How long the destination is left alone after its last try."""
+    one = Destination.objects.get()
+    return (one.next_try_at - (one.last_failed_at if one.is_failing else one.last_sent_at)).total_seconds()
+
+
+def in_thread():
+    def run():
+        outbox.deliver_due()
+        connection.close()
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    return thread
+
+
+def test_a_report_goes_once_to_those_who_chose_it(receiver):
+    destination(receiver, gets_report=True)
+    destination(receiver)
+    destination(receiver, gets_report=True, is_paused=True)
+    assert report() == 1
+    deliver()
+    assert report() == 0
+    deliver()
+    (payload,) = receiver.taken
+    assert (payload["link"], payload["data"]) == ("http://127.0.0.1:8000/reports/", {"loops": 0})
+    with pytest.raises(IntegrityError):
+        destination(receiver, "pagerduty", gets_report=True)
+
+
+def test_a_passing_failure_is_retried_later_and_later_and_keeps_the_order(receiver):
+    destination(receiver, gets_report=True)
+    report("1"), report("2")
+    receiver.answers = [503, 408, 429]
+    for seconds in (2, 4, 8):
+        deliver()
+        assert rest() >= seconds
+    deliver()
+    assert [request.json["id"] for request in receiver.requests] == ["report-1"] * 4 + ["report-2"]
+    assert not Destination.objects.get().is_failing
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_retry_after_is_honoured(receiver, as_date):
+    destination(receiver, gets_report=True)
+    report()
+    moment = timezone.now() + timedelta(hours=1)
+    receiver.answers = [(429, {"Retry-After": format_datetime(moment, usegmt=True) if as_date else "3600"})]
+    deliver()
+    outbox.deliver_due()
+    assert len(receiver.requests) == 1
+    assert rest() == pytest.approx(3600, abs=120)
+
+
+@pytest.mark.parametrize("header", ["soon", "-5", "9" * 40, "Mon, 99 Jan 2020 00:00:00 GMT", "nan"])
+def test_a_senseless_retry_after_is_ignored(receiver, header):
+    destination(receiver, gets_report=True)
+    report()
+    receiver.answers = [(503, {"Retry-After": header})]
+    deliver()
+    assert Delivery.objects.get().state == "waiting"
+    assert 2 <= rest() < 120
+
+
+@pytest.mark.parametrize("status", [302, 307, 400, 404])
+def test_a_refusal_or_a_redirect_is_final_and_holds_up_nothing(receiver, status):
+    destination(receiver, gets_report=True)
+    report("1"), report("2")
+    receiver.answers = [(status, {"Location": f"{receiver.url}/elsewhere"})]
+    deliver()
+    assert [request.json["id"] for request in receiver.requests] == ["report-1", "report-2"]
+    assert [one.state for one in Delivery.objects.all()] == ["failed", "sent"]
+    assert str(status) in Destination.objects.get().last_failure
+
+
+def test_slack_is_left_alone_for_a_second_after_each_message(receiver):
+    destination(receiver, "slack", gets_report=True)
+    report()
+    deliver()
+    assert rest() >= 1
+
+
+def test_it_gives_up_after_a_day_says_so_and_clears_old_rows(receiver):
+    destination(receiver, gets_report=True)
+    report()
+    receiver.usual = 500
+    deliver()
+    Delivery.objects.update(queued_at=F("queued_at") - outbox.GIVE_UP)
+    deliver()
+    assert Delivery.objects.get().state == "failed"
+    assert Destination.objects.get().last_failure == "Gave up after 1 d. It answered 500 Internal Server Error."
+    Delivery.objects.update(ended_at=F("ended_at") - outbox.KEEP)
+    deliver()
+    assert not Delivery.objects.exists()
+
+
+def test_a_try_ends_at_its_deadline(receiver, monkeypatch):
+    monkeypatch.setattr(sending, "DEADLINE_SECONDS", 0.1)
+    destination(receiver, gets_report=True)
+    report()
+    receiver.usual = HOLD
+    deliver()
+    assert "did not finish" in Delivery.objects.get(state="waiting").failure
+
+
+@commits
+def test_overlapping_rounds_send_each_message_once_and_in_order(receiver):
+    destination(receiver, gets_report=True)
+    for number in range(12):
+        report(number)
+    for thread in [in_thread() for _ in range(4)]:
+        thread.join()
+    deliver()
+    assert [one["id"] for one in receiver.taken] == [f"report-{number}" for number in range(12)]
+
+
+@commits
+def test_dead_destinations_share_one_thread_and_hold_up_no_other(receiver):
+    with Receiver() as dead:
+        dead.usual = HOLD
+        for _ in range(3):
+            destination(dead, gets_report=True, last_failed_at=timezone.now())
+        report("1")
+        stuck = in_thread()
+        until(lambda: dead.requests)
+        destination(receiver, gets_report=True)
+        report("2")
+        outbox.deliver_due()
+        assert (len(receiver.taken), len(dead.requests)) == (1, 1)
+        Destination.objects.all().delete()
+    stuck.join()
+
+
+@commits
+def test_pausing_drops_what_was_never_tried_and_still_resolves_the_rest(receiver):
+    one = destination(receiver, "pagerduty")
+    sent = loop("a").incident_id
+    deliver()
+    unsent = loop("b", tool="refund").incident_id
+    destinations.pause(one, "ada")
+    loop("c", tool="ship")
+    for pk in (sent, unsent):
+        actions.resolve(pk, "ada")
+    deliver()
+    assert receiver.events == ["trigger", "resolve"]
+    assert len({payload["dedup_key"] for payload in receiver.taken}) == 1
+
+
+@commits
+def test_a_new_key_gets_what_was_refused_and_the_old_key_its_resolve(receiver):
+    one = destination(receiver, "pagerduty")
+    old_key = one.settings["routing_key"]
+    sent = loop("a").incident_id
+    loop("b", tool="refund")
+    receiver.answers = [202, 400]
+    deliver()
+    settings = {**settings_for("pagerduty", receiver.server_port), "routing_key": "new"}
+    destinations.change(one, {"name": one.name}, settings, "ada")
+    deliver()
+    actions.resolve(sent, "ada")
+    deliver()
+    assert receiver.events == ["trigger", "trigger", "resolve"]
+    assert [payload["routing_key"] for payload in receiver.taken] == [old_key, "new", old_key]
