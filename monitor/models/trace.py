@@ -6,7 +6,7 @@ from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import Func, OuterRef, Q, Subquery
-from django.db.models.functions import JSONObject, Least, Now
+from django.db.models.functions import JSONObject, Now
 from django.utils.functional import cached_property
 
 from monitor.models.client import Client
@@ -86,10 +86,6 @@ class Trace(models.Model):
     last_event_at = models.DateTimeField(db_default=Now())
     ended_at = models.DateTimeField(null=True)
     first_ts = models.DateTimeField(null=True)  # The `ts` of its first event, unless that is absurd or ahead.
-    # When it happened, for reports. LEAST passes over a null, and no trace can begin after it has arrived.
-    began_at = models.GeneratedField(
-        expression=Least("first_ts", "first_event_at"), output_field=models.DateTimeField(), db_persist=True
-    )
     lost_since = models.DateTimeField(null=True)  # Its last sign of life, once its heartbeats have stopped.
 
     events = models.BigIntegerField(db_default=0)  # Also the next position.

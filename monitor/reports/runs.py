@@ -44,7 +44,8 @@ _COUNT = f"""
             was_flagged AND NOT looping AS marked, has_finding OR has_halt AS eventful,
             CASE WHEN requested_at >= verdict_at THEN extract(epoch FROM requested_at - verdict_at) END AS react_seconds
         FROM families, LATERAL (
-            SELECT began_at, environment, workflow, version FROM monitor_trace WHERE id = families.root OFFSET 0
+            SELECT least(first_ts, first_event_at) AS began_at, environment, workflow, version
+            FROM monitor_trace WHERE id = families.root OFFSET 0
         ) t, LATERAL (
             SELECT count(*) > 0 AS has_finding,
                 count(*) FILTER (WHERE is_loop) > 0 AS looping,
