@@ -61,9 +61,13 @@ def post(url: str, body: bytes, headers: dict[str, str] | None = None, hints: di
         said = f"{status} {responses.get(status, '')}".strip()
         raise Failure(
             f"It answered {said}. {(hints or {}).get(status, hint)}".strip(),
-            is_final=status < 500 and status not in _PASSING,
+            is_final=is_final(status),
             retry_after=_retry_after(answer.headers.get("Retry-After", "").strip()),
         )
+
+
+def is_final(status: int) -> bool:
+    return status < 500 and status not in _PASSING
 
 
 def _login(url: Url) -> dict[str, str]:

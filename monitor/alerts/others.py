@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from django.core.exceptions import ValidationError
 
+from monitor.alerts import http
 from monitor.alerts.message import Letter, one_line, shortened
 from monitor.alerts.transport import Failure, SecretField, Settings, SettingsForm, Transport
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 _LOOK_ALIKES = str.maketrans("<>[]`*~|\\", "\u2039\u203a()'\u2217\u223c\u00a6\u2216")
 _EMPHASIS = re.compile(r"(?<![^\W_])_|_(?![^\W_])")  # Not the one inside `web_search`.
 _ACTIVE = re.compile(r"@|&(?=#?\w+;)|:(?=//)|#(?=\w)")  # A mention, an entity, a link or a channel.
-_STATUS = re.compile(r"\berror=([1-5]\d\d)\b")
+_STATUS = re.compile(r"\berror=([3-5]\d\d)\b")
 
 
 def _service(url: str) -> "NotifyBase | None":
@@ -54,8 +55,9 @@ class Apprise(Transport):
         tone = tones.get(message.event, apprise.NotifyType.INFO)
         with apprise.Apprise(service).notify(body, title, tone, apprise.NotifyFormat.TEXT) as result:
             if not result:
-                status = _STATUS.search(" ".join(entry.message for entry in result.logs()))
-                raise Failure(f"It answered {status[1]}." if status else "Apprise could not deliver it.")
+                if status := _STATUS.search(" ".join(entry.message for entry in result.logs())):
+                    raise Failure(f"It answered {status[1]}.", is_final=http.is_final(int(status[1])))
+                raise Failure("Apprise could not deliver it.")
 
 
 def _inert(text: str) -> str:

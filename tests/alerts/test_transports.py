@@ -143,7 +143,7 @@ def test_no_secret_reaches_a_failure_or_the_log(receiver, kind, caplog):
     finally:
         logging.getLogger().removeHandler(handler)
     assert all(failures)
-    assert not failures[-1].is_final
+    assert [failure.is_final for failure in failures] == [True, False, True, False]
     assert SECRET not in f"{failures} {logged}"
 
 
