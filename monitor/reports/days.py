@@ -75,8 +75,10 @@ def _is_in_another_zone() -> bool:
 @contextmanager
 def _locked() -> Iterator[None]:
     with transaction.atomic(), connection.cursor() as db:
-        # Without the second part, Postgres would spend longer compiling the count than running it.
-        db.execute("SELECT pg_advisory_xact_lock(%s), set_config('jit', 'off', true)", [_LOCK])
+        db.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
+        # Compiling the count takes longer than running it. And after a burst, old statistics call a table small,
+        # which would then be read whole for each trace.
+        db.execute("SET LOCAL jit = off; SET LOCAL enable_seqscan = off")
         yield
 
 

@@ -1,5 +1,6 @@
 """The report's figures as a page shows them: each count is a link to its traces."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from urllib.parse import urlencode
@@ -64,10 +65,14 @@ class Comparison:
 
     @property
     def direction(self) -> str:
-        now, before = self.now.figures.loop_rate, self.before.figures.loop_rate
-        if now is None or before is None:
+        """`up` or `down` only past two standard errors, so that one loop more or less raises no flag."""
+        now, before = self.now.figures, self.before.figures
+        if now.loop_rate is None or before.loop_rate is None:
             return ""
-        return "same" if self.now.rate == self.before.rate else "up" if now > before else "down"
+        pooled = (now.looping + before.looping) / (now.traces + before.traces)
+        chance = 2 * math.sqrt(pooled * (1 - pooled) * (1 / now.traces + 1 / before.traces))
+        change = now.loop_rate - before.loop_rate
+        return "up" if change > chance else "down" if change < -chance else "unclear"
 
     @property
     def fix_url(self) -> str:

@@ -61,7 +61,7 @@ def test_every_count_opens_its_traces(admin_client, monkeypatch):
     monkeypatch.setattr("monitor.reports.figures.CONFIRMATION_DUE", timedelta())
     page = admin_client.get("/reports/", {"date": DAY})
     counts = follow_every_count(admin_client, page)
-    assert "42.9% 3 of 7 traces looped ▼ Down from 100% in the week before (1 of 1)" in words_on(page)
+    assert "42.9% 3 of 7 traces looped No clear change from 100% in the week before (1 of 1)" in words_on(page)
     assert "<b>a&b" not in page.content.decode()
     expected = {"looping": {"a", "b", "parent"}, "unconfirmed": {"b"}, "hung": {"no-environment"}, "halted": {"a"}}
     expected |= {"marked": {"marked"}, "halt_seconds": {"a"}, "react_seconds": {"a", "b"}, "cap_hits": {"nameless"}}
