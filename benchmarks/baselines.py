@@ -15,11 +15,11 @@ from monitor.baselines.normal import DAY, HOUR, SLOT, SLOTS, Hour
 DAYS = 30
 FIRST_HOUR = int(datetime(2026, 3, 2, tzinfo=UTC).timestamp()) // HOUR  # A Monday.
 CLOCKS_CHANGE = 20 * DAY
-TUNED_ON = range(1, 4)
+DEVELOPMENT = range(1, 4)
 HELD_OUT = range(101, 106)
 CAP_SHARE = 0.02
 MULTIPLE = 3
-CHECKED_EVERY = 15  # Seconds, as live.
+CHECKED_EVERY = 60  # Seconds. Live it is 15, which takes three times as long to simulate.
 
 
 def _daily(hour: int) -> float:
@@ -156,14 +156,14 @@ def minutes_to_catch(kind: str, seed: int, fault: Fault) -> float | None:
 
 def run() -> Iterator[Row]:
     for shape in SHAPES:
-        for label, seeds in (("tuned on", TUNED_ON), ("held out", HELD_OUT)):
+        for label, seeds in (("used in development", DEVELOPMENT), ("held out", HELD_OUT)):
             outcomes = [simulate(shape, seed) for seed in seeds]
             false = [len(outcome.episodes) for outcome in outcomes]
             measure = f"False incidents in {DAYS} days: {shape.name}; {len(seeds)} seeds {label}"
             yield Row(measure, f"{sum(false)} in all, at most {max(false)}", "at most 1 each", max(false) <= 1)
         share = sum(outcome.over_budget for outcome in outcomes) / sum(outcome.budgeted for outcome in outcomes)
         yield Row(f"Healthy traces over the {MULTIPLE}x budget: {shape.name}", f"{share:.2%}", "", None)
-    spike = Fault(3 * DAY + 12, cap_share=0.2)
+    spike = Fault(2 * DAY, cap_share=0.2)
     yield _caught("Cap hits go from 2% to 20%", "cap_spike", range(101, 201), spike)
     yield _caught("Nothing completes", "burn_without_completions", HELD_OUT, Fault(3 * DAY + 12, never_ends=True))
     yield _caught("Traffic stops", "gone_silent", HELD_OUT, Fault(9 * DAY + 12, is_silent=True))

@@ -15,7 +15,10 @@ _PASSED = """
     LATERAL (SELECT CASE WHEN w.name IS NULL THEN %s ELSE w.budget_multiple END AS multiple) budget
     WHERE t.id = ANY(%s) AND t.status = 'running'
     AND t.input_tokens + t.output_tokens > budget.multiple * b.usual_tokens
-    AND NOT EXISTS (SELECT FROM monitor_finding WHERE trace_id = t.id AND key = %s)
+    AND NOT EXISTS (
+        SELECT FROM monitor_finding WHERE trace_id = t.id
+        AND (key = %s OR level = 'looping' AND recovered_at IS NULL AND dismissed_at IS NULL)
+    )
 """
 _CAUSE = "It has an unusually large input, its context grows with every step, or it goes round in a way that looks new."
 _FIX = (
@@ -25,7 +28,10 @@ _FIX = (
 
 
 def findings(trace_pks: Collection[int]) -> list[Finding]:
-    """For those of these traces that have passed their budget and have no finding about it yet."""
+    """For those of these traces that have passed their budget and have no finding about it yet.
+
+    One that is looping is left out: it has a worse incident already, and a second would page twice.
+    """
     with connection.cursor() as db:
         db.execute(_PASSED, [BUDGET_MULTIPLE, list(trace_pks), BUDGET_KEY])
         return [_finding(*row) for row in db]

@@ -47,7 +47,7 @@ def test_the_tail_is_binomial_without_correlation_and_uniform_at_a_third():
 
 @pytest.mark.parametrize("shape", SHAPES, ids=lambda shape: shape.name)
 def test_thirty_healthy_days_raise_at_most_one_incident(shape):
-    outcome = simulate(shape, seed=1, every=60)
+    outcome = simulate(shape, seed=1)
     assert len(outcome.episodes) <= 1
     assert outcome.over_budget < 0.02 * outcome.budgeted
 

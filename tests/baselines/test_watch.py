@@ -10,7 +10,7 @@ from monitor.incidents import actions, dismissal, settling
 from monitor.models import Finding, Incident, Key, Trace, Workflow
 from tests.baselines.support import NOON, arrive, call, check, healthy_past, runs, this_hour
 from tests.support.events import end, message
-from tests.support.incidents import analysed, history
+from tests.support.incidents import analysed, history, loop
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -118,6 +118,15 @@ def test_a_trace_over_budget_is_suspect_once_and_joins_one_incident():
     analysed(end("a"), end("b"))
     settling.sweep()
     assert Incident.objects.get().state == "resolved"
+
+
+def test_a_looping_trace_is_over_budget_only_once_it_is_not_a_loop():
+    healthy_past(this_hour())
+    check(timezone.now())
+    finding = loop("a")
+    assert analysed(call("a", 5000)).findings.count() == 1
+    dismissal.dismiss(finding.pk, "admin")
+    assert analysed(call("a")).verdict.kind == "over_budget"
 
 
 @pytest.mark.parametrize(("multiple", "found"), [(None, 0), (10, 0), (2, 1)])
