@@ -79,7 +79,7 @@ class Milestone(models.Model):
 class Reached(models.Model):
     """Where a rule calls for a command, with the trace's totals there. They are null if its events are gone."""
 
-    trace = models.ForeignKey("Trace", models.CASCADE, related_name="+")
+    trace = models.ForeignKey("monitor.Trace", models.CASCADE, related_name="+")
     action = models.TextField()
     finding_key = models.BigIntegerField(null=True)
     position = models.BigIntegerField(null=True)

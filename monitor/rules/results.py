@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet, Sum
-from django.db.models.functions import Coalesce
+from django.db.models.functions import Coalesce, Round
 
 from monitor.models import Finding
 from monitor.rules.terms import Terms
@@ -57,19 +57,20 @@ def rows(points: QuerySet[Any], terms: Terms) -> QuerySet[Any]:
         points = points.filter(Q(action="halt") | ~Exists(halts))
     marked = Finding.objects.filter(trace=OuterRef("trace"), key=OuterRef("finding_key"), dismissed_at__isnull=False)
     is_last = Q(action=terms.last_action) | ~_IS_KNOWN
-    return (
+    ranked: QuerySet[Any] = (
         _with_spend(points)
         .annotate(is_haltable=_HALTABLE, is_marked=Exists(marked), is_at_risk=_HALTABLE & _COMPLETED & is_last)
         .select_related("trace")
         .defer("trace__span_memory", "trace__metadata")
         .order_by("-is_at_risk", F("tokens_after").desc(nulls_last=True), "pk")
     )
+    return ranked
 
 
 def _with_spend(points: QuerySet[Any]) -> QuerySet[Any]:
     spent: QuerySet[Any] = points.annotate(
         tokens_after=F("trace__input_tokens") + F("trace__output_tokens") - F("tokens"),
-        usd_after=Coalesce("trace__cost_usd", 0.0) - F("usd"),
+        usd_after=Round(Coalesce("trace__cost_usd", 0.0) - F("usd"), 9),
         unpriced_after=F("trace__unpriced_calls") - F("unpriced"),
     )
     return spent

@@ -160,5 +160,7 @@ def _why(rule: Rule, trace: Trace, call: Call) -> str:
         why = f"a call hung after {step}"
     else:
         why = f"it was {terms.trigger} at {step}"
+    if call.finding_key is None:
+        return why
     summary = Finding.objects.filter(trace=trace, key=call.finding_key).values_list("summary", flat=True).first()
-    return f"{why}. {summary[:_SUMMARY_CHARS]}" if summary else why
+    return f"{why} ({summary[:_SUMMARY_CHARS]})" if summary else why

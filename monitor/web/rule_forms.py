@@ -41,7 +41,7 @@ class _Dollars(forms.FloatField):
         errors = dict.fromkeys(("invalid", "min_value", "max_value"), message)
         super().__init__(required=False, min_value=0.0001, max_value=_MOST, error_messages=errors)
 
-    def to_python(self, value: Any) -> float | None:
+    def to_python(self, value: Any) -> Any:
         return super().to_python(_plain(value))
 
 

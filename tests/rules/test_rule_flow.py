@@ -85,5 +85,5 @@ def test_create_backtest_and_enable_then_a_loop_is_steered_and_halted(stack, pag
     assert stack.trace(f"{workflow}-healthy")["status"] == "completed"
 
     page.locator("#acts").get_by_role("link", name=f"{workflow}-looping").first.click()
-    expect(page.locator("#commands")).to_contain_text(f"Steer by {name}, because it was looping")
-    expect(page.locator("#commands")).to_contain_text(f"Halt by {name}")
+    expect(page.locator("section#commands")).to_contain_text(f"Steer by {name}, because it was looping")
+    expect(page.locator("section#commands")).to_contain_text(f"Halt by {name}")
