@@ -17,17 +17,31 @@ from monitor.reports import days
 from monitor.rules import editing
 
 _TRACES_PER_TRANSACTION = 500
+_DEMO_LOCK = int.from_bytes(b"demo")
+_IS_WANTED = """
+    SELECT EXISTS (
+        SELECT FROM pg_locks WHERE locktype = 'advisory' AND objid = %s AND NOT granted
+        AND pg_backend_pid() = ANY(pg_blocking_pids(pid))
+    )
+"""
 
 
 @contextmanager
 def demo_lock() -> Iterator[None]:
     """Keeps the making of the demo's history and its removal apart. Postgres lets go if the holder dies."""
     with connection.cursor() as db:
-        db.execute("SELECT pg_advisory_lock(hashtext('loopwatch.demo'))")
+        db.execute("SELECT pg_advisory_lock(%s)", [_DEMO_LOCK])
         try:
             yield
         finally:
-            db.execute("SELECT pg_advisory_unlock(hashtext('loopwatch.demo'))")
+            db.execute("SELECT pg_advisory_unlock(%s)", [_DEMO_LOCK])
+
+
+def is_demo_lock_wanted() -> bool:
+    """Whether somebody waits for the lock that this connection holds."""
+    with connection.cursor() as db:
+        db.execute(_IS_WANTED, [_DEMO_LOCK])
+        return bool(db.fetchone()[0])
 
 
 @demo_lock()

@@ -17,7 +17,7 @@ ID_PREFIX = "demo-past-"
 
 _DELIVERY = timedelta(milliseconds=20)  # From the request of a halt to the poll that confirms it.
 _TRACE_COLUMNS = ", ".join(["trace_id", "first_event_at", *Totals.__struct_fields__])
-_OUTLINE_COLUMNS = [field.column for field in OutlineBlock._meta.concrete_fields if field.column != "trace_id"]
+_OUTLINE_COLUMNS = [field.name for field in OutlineBlock._meta.concrete_fields if field.name != "trace"]
 
 _TRACES = f"""
     INSERT INTO monitor_trace ({_TRACE_COLUMNS})

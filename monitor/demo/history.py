@@ -45,7 +45,7 @@ def plan(now: datetime) -> Plan:
 
 
 def make(plan: Plan, stopping: threading.Event) -> None:
-    """All of it or nothing. Raises `DemoStopped` once `stopping` is set."""
+    """All of it or nothing. Raises `DemoStopped` once `stopping` is set, or somebody waits to remove the demo."""
     if not plan.cues:
         return
     with removal.demo_lock(), transaction.atomic():
@@ -55,6 +55,7 @@ def make(plan: Plan, stopping: threading.Event) -> None:
         with connection.cursor() as db:  # The planner still takes these tables for empty.
             db.execute("ANALYZE monitor_trace, monitor_finding")
         rollups.rebuild(plan.cues[0].at, timezone.now())
+        _give_way()
         if plan.deploys:
             backtests.start(editing.create(_RULE, copies.ACTOR))
             findings = Finding.objects.filter(trace__in=plan.pks).select_related("trace")
@@ -79,6 +80,12 @@ def _store_traces(plan: Plan, stopping: threading.Event) -> None:
     for start in range(0, len(plan.cues), _COPIES_AT_ONCE):
         batch = slice(start, start + _COPIES_AT_ONCE)
         copies.store(list(map(copy, plan.cues[batch], plan.pks[batch])))
+        _give_way()
+
+
+def _give_way() -> None:
+    if removal.is_demo_lock_wanted():
+        raise DemoStopped
 
 
 def _last_stored() -> int | None:

@@ -19,7 +19,7 @@ _CALM = 2 * _HOUR  # At the end, so that the board shows only what the live agen
 _LONGEST_RUN = timedelta(minutes=3)
 _PER_HOUR = {DEPLOYED: 10.0, "refunds": 2.0, "invoice-batch": 1.0}  # Averages over a day.
 _PER_HOUR_ELSEWHERE = 1.3
-_HEALTHY_TAKES, _TROUBLED_TAKES = 20, 4
+_HEALTHY_TAKES, _TROUBLED_TAKES = 20, 100
 _BAD_SHARE = 0.4
 
 _BAD_RUNS = [
@@ -27,7 +27,7 @@ _BAD_RUNS = [
     Part(DEPLOYED, mishaps.track_with_an_old_key, halt_after=31, halt_reason="The carrier refuses our key."),
 ]
 _BACKGROUND = {  # Each part with its share of the workflow's runs.
-    workflow: [(Part(workflow, script), 0.01), (Part(workflow, script, 36, "It is going round in circles."), 0.006)]
+    workflow: [(Part(workflow, script), 0.02), (Part(workflow, script, 36, "It is going round in circles."), 0.006)]
     for workflow, script in loops.WORKFLOWS.items()
 }
 _BACKGROUND["refunds"].append((Part("refunds", mishaps.outlast_an_outage), 0.008))

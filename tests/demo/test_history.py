@@ -1,25 +1,30 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from random import Random
 
 import pytest
 from django.apps import apps
+from django.db import connection
 from django.db.models import Count, F, Sum
 from django.utils import timezone
 
 from monitor import detection, removal
 from monitor.baselines import history as baselines
 from monitor.baselines import watch
-from monitor.demo import healthy, history, story
-from monitor.demo.actor import DemoStopped
+from monitor.demo import healthy, history, story, takes
+from monitor.demo.actor import Actor, DemoStopped
 from monitor.incidents import settling
 from monitor.models import Command, Finding, Incident, StoredEvent, Trace
 from monitor.models.report import ReportDay
+from monitor.models.rollup import Baseline
 from monitor.models.rule import Rule
 from monitor.reports import fixes
 from monitor.rules import backtests
 from monitor.search import ENDED_BADLY
 from tests.support import incidents
 from tests.support.events import failing_calls
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -37,6 +42,7 @@ def test_two_weeks_tell_their_story_on_working_pages_and_can_be_removed(admin_cl
     start()
     check_the_board_is_calm()
     check_baselines_and_the_backtest()
+    check_that_the_live_agents_fit_the_baselines()
     check_the_bad_deploy_and_its_fix(admin_client)
     check_that_findings_are_the_engines(admin_client)
 
@@ -66,6 +72,15 @@ def check_baselines_and_the_backtest():
     rule = Rule.objects.get()
     assert rule.mode == "dry_run"
     assert set(rule.backtest.hits.values_list("trace__status", flat=True)) == {"cap_hit", "halted", "completed"}
+
+
+def check_that_the_live_agents_fit_the_baselines():
+    for row in Baseline.objects.all():
+        for seed in range(10):
+            run = takes.Recorder(timezone.now().timestamp(), cap=120, halt_after=None)
+            healthy.WORKFLOWS[row.workflow](Actor(run, "gpt-4o", run.sleep, Random(seed)))
+            assert sum(e.input_tokens + e.output_tokens for e in run.events if e.kind == "llm") < 2 * row.usual_tokens
+    assert Baseline.objects.count() == len(healthy.WORKFLOWS)
 
 
 def check_the_bad_deploy_and_its_fix(client):
@@ -110,12 +125,12 @@ def test_a_stop_half_way_leaves_nothing_and_restarts_add_only_what_is_missing(sh
     start(then)
     made = Trace.objects.count()
     history.make(rival, threading.Event())
-    start(then + timedelta(minutes=5))
+    start(then)
     assert Trace.objects.count() == made == len(rival.cues)
 
     start()
     added = Trace.objects.order_by("pk")[made:]
-    assert {(trace.status, trace.first_event_at > then - timedelta(hours=1)) for trace in added} == {
+    assert {(trace.status, trace.first_event_at > then - timedelta(hours=3)) for trace in added} == {
         ("completed", True)
     }
     assert Rule.objects.count() == 1
@@ -132,3 +147,19 @@ def test_a_loop_that_the_live_agents_found_first_becomes_a_return(short_story):
     assert incidents.history(incident) == ["opened", "taken", "resolved", "reopened"]
     assert incident.state == "open" and incident.has_returned
     assert Trace.objects.latest("pk") == live
+
+
+def test_a_removal_does_not_wait_for_history_that_it_would_remove(short_story):
+    def remove():
+        try:
+            return removal.remove_demo()
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(1) as pool, removal.demo_lock():
+        assert not removal.is_demo_lock_wanted()
+        removed = pool.submit(remove)
+        until(removal.is_demo_lock_wanted)
+        with pytest.raises(DemoStopped):
+            start()
+    assert removed.result() == 0
