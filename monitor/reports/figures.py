@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from django.conf import settings
-from django.db.models import Q, QuerySet, Sum
+from django.db.models import Aggregate, Q, QuerySet, Sum
 from django.utils import timezone
 
 from monitor.models.command import CONFIRMATION_DUE
@@ -63,6 +63,9 @@ class Figures(NamedTuple):
         return {"date": day, "timezone": str(settings.REPORT_TIMEZONE), **counts}
 
 
+_SUMS: list[Aggregate] = [Sum(name) for name in Figures._fields]
+
+
 class Scope(NamedTuple):
     """Some days of one environment, or of all but the demo's. Read from it inside `days.current`."""
 
@@ -86,14 +89,14 @@ class Scope(NamedTuple):
         return self._replace(period=period)
 
     def total(self) -> Figures:
-        sums = self._days().aggregate(*map(Sum, Figures._fields))
+        sums = self._days().aggregate(*_SUMS)
         return Figures(*sums.values()) if sums["traces__sum"] else Figures()
 
     def split(self, *by: str) -> dict[tuple[Any, ...], Figures]:
         """By `day`, `environment`, `workflow` or `version`. The most loops first, then the most traces."""
-        rows = self._days().values_list(*by).annotate(*map(Sum, Figures._fields))
-        ordered = rows.order_by("-looping__sum", "-traces__sum", *by)
-        return {row[: len(by)]: Figures(*row[len(by) :]) for row in ordered}
+        rows = self._days().values_list(*by).annotate(*_SUMS)
+        found = [(row[: len(by)], Figures(*row[len(by) :])) for row in rows]
+        return dict(sorted(found, key=lambda one: (-one[1].looping, -one[1].traces, one[0])))
 
     def by_day(self) -> dict[date, Figures]:
         """Every day in order, empty ones too."""

@@ -18,7 +18,7 @@ _ANCESTRY = f"""
 """
 
 _RECEIVED = "(SELECT received_at FROM monitor_event WHERE trace_id = f.trace_id AND position = f.{})"
-_COLUMNS = [field.column for field in ReportRun._meta.fields]
+_COLUMNS = [field.attname for field in ReportRun._meta.fields]
 _UPDATES = {name: f"excluded.{name}" for name in _COLUMNS} | {
     "detect_seconds": "coalesce(excluded.detect_seconds, old.detect_seconds)"  # Its events may be gone by now.
 }

@@ -1,3 +1,4 @@
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from tests.support.events import end, new_id
@@ -18,6 +19,9 @@ def test_the_charts_are_drawn_and_a_day_opens_its_traces(page, stack):
     light = point.evaluate("point => point.style.fill")
     page.emulate_media(color_scheme="dark")
     expect(point).not_to_have_css("fill", light)
+
+    page.locator("figure details").evaluate_all("tables => tables.forEach(table => table.open = true)")
+    assert [(found["id"], found["nodes"][0]["html"]) for found in Axe().run(page).response["violations"]] == []
 
     point.hover(force=True)
     expect(page.locator("[data-chart=rate]")).to_contain_text("100%, 1 of 1")
