@@ -40,7 +40,7 @@ def hourly(environments: Collection[str] | None, workflow: str | None, since: da
     """Each hour that overlaps the range, empty ones too. None is every workflow, or each environment but the demo's."""
     first, end = number_of(since), -int(-until.timestamp() // HOUR)
     rows = _between(_of(environments, workflow), first - normal.LEARNT_FROM, end)
-    sums = rows.values_list("hour").annotate(*map(Sum, _SUMMED))
+    sums = rows.values_list("hour").annotate(*(Sum(name) for name in _SUMMED))
     history = {number_of(hour): Hour(*figures) for hour, *figures in sums}
     first_hour, learnt, points = min(history, default=None), normal.learn(history, first), []
     for number in range(first, end):

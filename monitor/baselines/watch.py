@@ -115,8 +115,8 @@ def _record(troubles: list[tuple[Pattern, Trouble, Episode]], going_on: set[str]
         return
     spends = [_spend(pattern, episode) for pattern, _, episode in troubles]  # Analysis waits for the ledger's lock.
     with locked() as ledger:
-        for incident in over.all():
-            ledger.resolve(incident, "", f"Back to normal for {durations.write(CALM)}.")
+        for calmed in over.all():
+            ledger.resolve(calmed, "", f"Back to normal for {durations.write(CALM)}.")
         incidents = Incident.objects.in_bulk([pattern.key for pattern, *_ in troubles], field_name="key")
         for (pattern, trouble, episode), spend in zip(troubles, spends, strict=True):
             incident = incidents.get(pattern.key)

@@ -77,8 +77,8 @@ def compare(incident: Incident) -> Comparison | None:
                 in_episode=(incident.counted_from or incident.opened_at) <= point.hour <= incident.last_seen_at,
             )
         )
-    value, usual, top = (_written(figure, reading.unit) for figure in (reading.value, reading.normal, peak))
-    return Comparison(_MEASURES[incident.kind], value, usual, bars, top, any(band for _, band in series))
+    seen, usual, top = (_written(figure, reading.unit) for figure in (reading.value, reading.normal, peak))
+    return Comparison(_MEASURES[incident.kind], seen, usual, bars, top, any(band for _, band in series))
 
 
 def drawings(traces: list[Trace]) -> list[tuple[Trace, graph.Drawing | None]]:
