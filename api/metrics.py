@@ -7,7 +7,6 @@ from django.db import OperationalError
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.views.decorators.cache import never_cache
-from django.views.decorators.http import require_safe
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
@@ -22,7 +21,6 @@ from monitor.search import Rank
 
 
 @login_not_required
-@require_safe
 @never_cache
 def metrics(request: HttpRequest) -> HttpResponse:
     try:

@@ -2,19 +2,15 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Iterable
+from importlib import import_module
 from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import BenchmarkError, Row, baselines, console, detection
+from benchmarks import BenchmarkError, Row
 
-BENCHMARKS: dict[str, Callable[[argparse.Namespace], Iterable[Row]]] = {
-    "detection": lambda options: detection.run(options.log),
-    "console": lambda options: console.run(),
-    "baselines": lambda options: baselines.run(),
-}
+BENCHMARKS = ("baselines", "detection", "sdk", "otlp", "fleet", "console", "scale")
 _VERDICTS = {True: "met", False: "missed", None: ""}
 
 
@@ -37,7 +33,8 @@ def main() -> int:
     try:
         for name in options.names or BENCHMARKS:
             print(f"Running {name}.", file=sys.stderr)
-            for row in BENCHMARKS[name](options):
+            module = import_module(f"benchmarks.{name}")
+            for row in module.run(options.log) if name == "detection" else module.run():
                 rows.append(row)
     except BenchmarkError as error:
         print(error, file=sys.stderr)

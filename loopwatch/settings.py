@@ -22,6 +22,7 @@ DEBUG = env.bool("LOOPWATCH_DEBUG", False)
 PUBLIC_URL = env.str("LOOPWATCH_PUBLIC_URL", "http://127.0.0.1:8000").rstrip("/")
 
 REPORT_TIMEZONE = ZoneInfo(env.str("LOOPWATCH_REPORT_TIMEZONE", "UTC"))
+RETENTION_DAYS = env.int("LOOPWATCH_RETENTION_DAYS", 30)
 REPORT_HOUR = env.int("LOOPWATCH_REPORT_HOUR", 8)
 
 _public = urlsplit(PUBLIC_URL)
@@ -123,6 +124,7 @@ CELERY_BEAT_SCHEDULE = {
         "chores.backtest": 2.0,
         "chores.roll_up": 15.0,
         "chores.report": 30.0,
+        "chores.expire": 30.0,
     }.items()
 }
 # Slow work has a queue of its own, so that a dead destination or a long backtest cannot delay a verdict.

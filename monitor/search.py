@@ -49,7 +49,7 @@ RANK = Case(
     When(_is_held, then=int(Rank.COMMANDED)),
     When(STILL_LOOPING, then=int(Rank.LOOPING)),
     When(_hangs, then=int(Rank.HUNG)),
-    When(Exists(_holding.filter(key__gte=0)), then=int(Rank.SUSPECT)),
+    When(Exists(_holding.filter(Q(key__gte=0) | Q(kind="over_budget"))), then=int(Rank.SUSPECT)),
     When(waits__contains=[{"on": "human", "overdue": True}], then=int(Rank.KEPT_WAITING)),
     When(Exists(_in_force), then=int(Rank.COMMANDED)),
     When(waits__contains=[{"on": "human"}], then=int(Rank.WAITING)),

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from celery import shared_task
 
-from monitor import analysis, health, liveness, locks, notices
+from monitor import analysis, health, liveness, locks, notices, retention
 from monitor.alerts import outbox
 from monitor.baselines import rollups, watch
 from monitor.incidents import dismissal, settling
@@ -49,6 +49,11 @@ def roll_up() -> None:
 @shared_task(name="loopwatch.chores.report")
 def report() -> None:
     _alone("report", days.keep_up, morning.send_due)
+
+
+@shared_task(name="loopwatch.chores.expire")
+def expire() -> None:
+    _alone("expire", retention.expire)
 
 
 def _alone(job: str, *steps: Callable[[], object]) -> None:

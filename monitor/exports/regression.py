@@ -65,7 +65,7 @@ class NothingToReplay(Exception):
 
 
 def write(trace: Trace) -> bytes:
-    loops = [finding for finding in trace.findings.all() if not finding.is_about_wait and not finding.dismissed_at]
+    loops = [finding for finding in trace.findings.all() if finding.is_about_loop and not finding.dismissed_at]
     loop = max(loops, key=lambda finding: (finding.level == "looping", finding.holds, finding.index), default=None)
     events = _into_loop(trace, loop) if loop else _up_to_end(trace)
     if not events:

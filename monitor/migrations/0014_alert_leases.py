@@ -1,7 +1,8 @@
 import django.contrib.postgres.fields
 import django.utils.timezone
-import monitor.models.alert
 from django.db import migrations, models
+
+import monitor.models.alert
 
 
 class Migration(migrations.Migration):

@@ -29,7 +29,7 @@ def state_of(trace: Trace) -> State:
     if trace.activity == "lost":
         return State("Lost", "warning", "No heartbeat from its process", trace.activity_since)
     if trace.activity == "paused":
-        return State("Paused", "warning", "Held by an operator", trace.activity_since)
+        return State("Paused", "warning", "Held by a pause", trace.activity_since)
     return _state_of_live(trace)
 
 

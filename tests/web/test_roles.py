@@ -21,7 +21,13 @@ pytestmark = pytest.mark.django_db(transaction=True, reset_sequences=True)  # So
 
 WRITES = ("post", "put", "patch", "delete")
 OWN_ACCOUNT = {"/login/", "/logout/", "/password/"}
-ONLY_READ = {"/api/v1/docs", "/api/v1/openapi.json", "/healthz", "/readyz"}  # They take every method for GET.
+ONLY_READ = {
+    "/api/v1/docs",
+    "/api/v1/openapi.json",
+    "/healthz",
+    "/readyz",
+    "/metrics",
+}  # They take every method for GET.
 # Each with a request that does change something when an admin sends it.
 ADMINS_WORK = {
     "/keys/": {"name": "ci", "kind": "operator"},

@@ -107,7 +107,7 @@ def _course(trace: Trace, asked: dict[str, Any]) -> dict[str, Any]:
     main = loops.get(verdict.key) if verdict else None
     ring = msgspec.convert(verdict.cycle, list[Node]) if verdict and verdict.holds else []
     cycle = list(zip(ring, ring[1:] + ring[:1], strict=True))
-    is_capped = trace.status == "cap_hit" and not (verdict and verdict.holds and not verdict.is_about_wait)
+    is_capped = trace.status == "cap_hit" and not (verdict and verdict.holds and verdict.is_about_loop)
     last_cycle = laps.at_the_end(course) if is_capped else None
     if last_cycle:
         main = last_cycle
@@ -141,7 +141,7 @@ def _course(trace: Trace, asked: dict[str, Any]) -> dict[str, Any]:
 def _loops(trace: Trace, course: outline.Outline, near: int) -> dict[int, Laps]:
     """The laps of the verdict and of the findings nearest to a position, by their findings' keys."""
     verdict = trace.verdict
-    found = [finding for finding in trace.findings.all() if not finding.is_about_wait]
+    found = [finding for finding in trace.findings.all() if finding.is_about_loop]
     found.sort(key=lambda finding: (finding != verdict, abs(finding.onset - near)))
     loops = {f.key: laps.of_loop(course, f.onset, f.recovered_at) for f in found[:_FOLDED_LOOPS]}
     return {key: loop for key, loop in loops.items() if loop}
