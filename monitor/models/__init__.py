@@ -1,4 +1,4 @@
-from monitor.models import alert, report, rollup, rule  # noqa: F401
+from monitor.models import alert, expiry, report, rollup, rule  # noqa: F401
 from monitor.models.analysis import Analysis, Backlog
 from monitor.models.audit import AuditEntry
 from monitor.models.block import Block

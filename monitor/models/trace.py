@@ -87,6 +87,7 @@ class Trace(models.Model):
     ended_at = models.DateTimeField(null=True)
     first_ts = models.DateTimeField(null=True)  # The `ts` of its first event, unless that is absurd or ahead.
     lost_since = models.DateTimeField(null=True)  # Its last sign of life, once its heartbeats have stopped.
+    erased_at = models.DateTimeField(null=True)  # The latest time. See `monitor.erasure`.
 
     events = models.BigIntegerField(db_default=0)  # Also the next position.
     steps = models.BigIntegerField(db_default=0)
