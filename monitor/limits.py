@@ -9,6 +9,7 @@ NESTING = 64
 TRACE_ID_CHARS = 200
 NAME_CHARS = 200  # Workflow, agent, tool, model and the like. Longer ones are cut.
 VALUE_CHARS = 32_000  # Each of content, args, result, error and metadata. Longer ones are cut.
+TEXT_EVENTS_PER_TRACE = 200_000  # Later ones are kept and counted without their text.
 TOKENS_PER_CALL = 1_000_000_000
 USD_PER_CALL = 1_000_000
 
