@@ -19,7 +19,7 @@ def healthy(seed: int = 0) -> Iterator[Raw]:
     chance = random.Random(seed)
     while True:
         yield _USAGE
-        yield {"kind": "message", "agent": "worker", "content": _prose(chance, 40)}
+        yield {"kind": "message", "agent": "worker", "content": prose(chance, 40)}
         yield _call(chance)
 
 
@@ -31,7 +31,7 @@ def looping(seed: int = 0) -> Iterator[Raw]:
 def dense(agents: int) -> Iterator[Raw]:
     """Agents that pass one task to each other at random, so that every edge is used and no order repeats."""
     chance = random.Random(0)
-    task = _prose(chance, 20)
+    task = prose(chance, 20)
     holder = 0
     while True:
         receiver = (holder + chance.randrange(1, agents)) % agents
@@ -52,10 +52,10 @@ def _call(chance: random.Random) -> Raw:
         "kind": "tool",
         "agent": "worker",
         "tool": chance.choice(_TOOLS),
-        "args": {"query": _prose(chance, 5)},
-        "result": _prose(chance, chance.randint(20, 300)),
+        "args": {"query": prose(chance, 5)},
+        "result": prose(chance, chance.randint(20, 300)),
     }
 
 
-def _prose(chance: random.Random, words: int) -> str:
+def prose(chance: random.Random, words: int) -> str:
     return " ".join(chance.choices(_WORDS, cum_weights=_ZIPF, k=words)) + "."
