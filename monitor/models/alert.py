@@ -40,7 +40,7 @@ class Destination(models.Model):
     listens_since = models.DateTimeField(default=timezone.now)  # What was last seen before then is old news.
 
     leased_until = models.DateTimeField(null=True)  # One sender at a time keeps its messages in order.
-    next_try_at = models.DateTimeField(default=timezone.now)
+    next_try_at = models.DateTimeField(default=timezone.now)  # Of any message. Each also has a time of its own.
     last_sent_at = models.DateTimeField(null=True)
     last_failed_at = models.DateTimeField(null=True)
     last_failure = models.TextField(default="")
@@ -73,6 +73,7 @@ class Alert(models.Model):
     message = models.JSONField()  # The latest, from which the resolve is made.
     told_at = models.DateTimeField()
     has_news = models.BooleanField(default=False)  # An incident has joined since then.
+    is_recalled = models.BooleanField(default=False, db_default=False)  # A snooze overtook its trigger.
     sent_with = models.JSONField(null=True)  # The destination's settings, if the resolve must use the same.
     resolved_at = models.DateTimeField(null=True)
 
@@ -99,6 +100,7 @@ class Delivery(models.Model):
     state = models.TextField(choices=State, default=State.WAITING)
     queued_at = models.DateTimeField(default=timezone.now)
     attempts = models.IntegerField(default=0)
+    next_try_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True)
     failure = models.TextField(default="")
 
