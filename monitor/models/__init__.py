@@ -1,5 +1,5 @@
-from monitor.models import alert, expiry, report, rollup, rule  # noqa: F401
-from monitor.models.analysis import Analysis, Backlog
+from monitor.models.alert import Alert, Delivery, Destination
+from monitor.models.analysis import Analysis, Backlog, SetAside
 from monitor.models.audit import AuditEntry
 from monitor.models.block import Block
 from monitor.models.bulk_halt import BulkHalt
@@ -13,17 +13,28 @@ from monitor.models.liveness import Heartbeat, Listening
 from monitor.models.login import LoginAttempt
 from monitor.models.outline import OutlineBlock
 from monitor.models.pulse import Pulse
+from monitor.models.report import MorningReport, ReportChange, ReportDay, ReportRun
+from monitor.models.rollup import Baseline, Recount, Rollup, TraceHour
+from monitor.models.rule import Automation, Backtest, BacktestHit, Decision, Milestone, Rule
 from monitor.models.trace import Trace
 from monitor.models.workflow import Workflow
 
 __all__ = [
+    "Alert",
     "Analysis",
     "AuditEntry",
+    "Automation",
     "Backlog",
+    "Backtest",
+    "BacktestHit",
+    "Baseline",
     "Block",
     "BulkHalt",
     "Client",
     "Command",
+    "Decision",
+    "Delivery",
+    "Destination",
     "Finding",
     "Heartbeat",
     "Incident",
@@ -31,10 +42,20 @@ __all__ = [
     "Key",
     "Listening",
     "LoginAttempt",
+    "Milestone",
+    "MorningReport",
     "OutlineBlock",
     "Pulse",
+    "Recount",
+    "ReportChange",
+    "ReportDay",
+    "ReportRun",
+    "Rollup",
+    "Rule",
+    "SetAside",
     "Silence",
     "StoredEvent",
     "Trace",
+    "TraceHour",
     "Workflow",
 ]

@@ -1,4 +1,5 @@
 from django.db import models
+from django.db.models.functions import Now
 
 
 class Analysis(models.Model):
@@ -6,11 +7,17 @@ class Analysis(models.Model):
 
     trace = models.OneToOneField("Trace", models.CASCADE, primary_key=True, related_name="analysis")
     cursor = models.BigIntegerField(db_default=0)  # The next position to analyse.
-    state = models.BinaryField(db_default=b"")  # A cache of the engine at the cursor. Safe to empty.
+    state = models.BinaryField(db_default=b"")  # A cache of the engine at or before the cursor. Safe to empty.
+    is_rebuilding = models.BooleanField(db_default=False)  # The state was lost, and is not back at the cursor yet.
     graph = models.TextField(db_default="")  # The transition graph at the cursor, as JSON.
-    advanced_at = models.DateTimeField(null=True)  # When it last had a turn.
 
-    workflow: str  # The trace's, on a row that a worker has claimed.
+    # Its place in line. See `monitor.claims`.
+    advanced_at = models.DateTimeField(null=True)  # When it last had a turn.
+    leased_until = models.DateTimeField(null=True)
+    wants_model = models.BooleanField(db_default=False)  # Its last turn ended for want of an embedding.
+    strikes = models.IntegerField(db_default=0)
+    stepped = models.IntegerField(db_default=0)  # Turns of one event, in search of the one that fails.
+    failure = models.TextField(db_default="")  # The class of error that ended its last turn, if the worker lived.
 
 
 class Backlog(models.Model):
@@ -19,3 +26,24 @@ class Backlog(models.Model):
     trace = models.ForeignKey("Trace", models.CASCADE, related_name="backlog", db_constraint=False)
     until = models.BigIntegerField()
     since = models.DateTimeField()
+
+
+class SetAside(models.Model):
+    """An event on which analysis or a rule failed. The error's message is not kept: it may quote an agent."""
+
+    class Stage(models.TextChoices):
+        READING = "reading", "Reading it"
+        DETECTOR = "detector", "A detector"
+        OUTLINE = "outline", "The outline"
+        TURN = "turn", "The worker"
+        RULE = "rule", "A rule"  # The detectors have still seen it.
+
+    pk = models.CompositePrimaryKey("trace", "position")
+    trace = models.ForeignKey("Trace", models.CASCADE, related_name="set_aside", db_index=False, db_constraint=False)
+    position = models.BigIntegerField()
+    stage = models.TextField(choices=Stage)
+    error_class = models.TextField()
+    at = models.DateTimeField(db_default=Now(), db_index=True)
+
+    class Meta:
+        db_table = "monitor_set_aside"
