@@ -7,8 +7,8 @@ from importlib import import_module
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
 
-# `up` would take a running stack's database for an external one, and the other uses no database.
-_STANDALONE = {"up", "fetch_model"}
+# These would take a running stack's database for an external one, or use no database.
+_STANDALONE = {"up", "run", "backup", "restore", "fetch_model"}
 
 
 def main() -> None:
