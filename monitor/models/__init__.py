@@ -6,6 +6,7 @@ from monitor.models.bulk_halt import BulkHalt
 from monitor.models.client import Client
 from monitor.models.command import Command
 from monitor.models.event import StoredEvent
+from monitor.models.expiry import Expiry
 from monitor.models.finding import Finding
 from monitor.models.incident import Incident, IncidentChange, Silence
 from monitor.models.key import Key
@@ -35,6 +36,7 @@ __all__ = [
     "Decision",
     "Delivery",
     "Destination",
+    "Expiry",
     "Finding",
     "Heartbeat",
     "Incident",
