@@ -7,14 +7,45 @@ from importlib import import_module
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
 
+import loopwatch
+
 # These would take a running stack's database for an external one, or use no database.
-_STANDALONE = {"up", "run", "backup", "restore", "fetch_model"}
+_STANDALONE = {"run", "backup", "restore", "fetch_model"}
+_HELP = """Usage: {program} COMMAND [ARGS]
+
+Loopwatch finds AI agents that are stuck in a loop, and halts them.
+
+  up              Run Loopwatch. Add --demo to see it at work.
+  scan            Find loops in log files, with no server.
+  send            Send log files to a running Loopwatch.
+  backup          Save the embedded database to a file.
+  restore         Load a backup into the embedded database.
+  demo            Run the scripted agents, or remove what they left.
+  fetch_model     Download the model that finds reworded loops.
+
+For containers:
+  bootstrap       Create the first user and keys.
+  run             Run one part: web, worker, chores or scheduler.
+  probe           Exit with 0 if that part works.
+
+From Django:
+  changepassword  Set a user's password.
+  check           With --deploy, check the settings of a deployment.
+  migrate         Bring the database up to date.
+
+`{program} COMMAND --help` explains one command. `{program} help --commands` lists all of Django's too."""
 
 
 def main() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "loopwatch.settings"
-    if sys.argv[1:2] in (["scan"], ["send"]):
-        # These need none of Django's apps, whose set-up would take longer than most scans.
+    if sys.argv[1:] in ([], ["--help"], ["-h"], ["help"]):
+        print(_HELP.format(program="manage.py" if sys.argv[0].endswith("manage.py") else "loopwatch"))
+        return
+    if sys.argv[1:] in (["--version"], ["version"]):
+        print(loopwatch.__version__)
+        return
+    if sys.argv[1:2] in (["scan"], ["send"], ["up"]):
+        # These need none of Django's apps, whose set-up would take longer than most scans, and 30 MB.
         import_module(f"monitor.management.commands.{sys.argv[1]}").Command().run_from_argv(sys.argv)
         return
     if _STANDALONE.isdisjoint(sys.argv[1:2]):

@@ -16,6 +16,8 @@ UV = VENV / "bin" / "uv"
 UV_RELEASE = "uv==0.13.15"
 SDK = ROOT / "sdk"
 SEMANTIC = ROOT / "scripts" / "requirements-semantic.txt"
+# The proxy and the validator of docker-compose.yml, and the oldest Python that the SDK claims.
+TEST_PROGRAMS = ["caddy=2", "docker-compose", "python=3.10"]
 FETCH_MODEL: list[str | Path] = [PYTHON, ROOT / "manage.py", "fetch_model"]
 
 
@@ -94,6 +96,9 @@ def install_for_tests() -> None:
     # The frameworks pin conflicting versions of their dependencies, so each has an environment of its own.
     for pins in sorted((ROOT / "tests" / "frameworks").glob("*.txt")):
         install_pinned(VENV / "frameworks" / pins.stem, pins, f"the agent frameworks in {pins.name}")
+    if not (VENV / "programs" / "installed").exists():
+        argv: list[str | Path] = [PYTHON, "-m", "loopwatch.stack.download", VENV / "programs", *TEST_PROGRAMS]
+        subprocess.run(argv, check=True, cwd=ROOT)
     install_chromium()
 
 

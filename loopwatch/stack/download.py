@@ -1,4 +1,4 @@
-"""Installs Postgres and Valkey from conda-forge into the cache folder, once.
+"""Installs programs from conda-forge, once: Postgres and Valkey, into the cache folder.
 
 It runs as a process of its own, because rattler can crash while the interpreter exits.
 """
@@ -24,8 +24,9 @@ def binaries(supervisor: Supervisor) -> Path:
     """The folder that holds `postgres` and `valkey-server`. Only the first call on a machine needs the network."""
     prefix = cache_dir() / _PREFIX
     if not (prefix / _MARKER).exists():
+        argv: list[str | Path] = [sys.executable, "-u", "-m", __name__, prefix, *_PACKAGES]
         supervisor.run(
-            Program("download", [sys.executable, "-u", "-m", __name__, prefix], cwd=Path(__file__).parents[2]),
+            Program("download", argv, cwd=Path(__file__).parents[2]),
             f"Cannot install Postgres and Valkey in {prefix.parent}. The first start needs to reach conda-forge, "
             "unless DATABASE_URL and REDIS_URL name servers of your own.",
             quiet=False,
@@ -33,15 +34,15 @@ def binaries(supervisor: Supervisor) -> Path:
     return prefix / "bin"
 
 
-async def _install(prefix: Path) -> None:
+async def _install(prefix: Path, packages: list[str]) -> None:
     import rattler  # Here, so that the launcher never loads it.
     from rattler.install import InstallerReporter
 
-    print("Looking up Postgres and Valkey on conda-forge (first start only).")
+    print(f"Looking up {', '.join(packages)} on conda-forge (first time only).")
     downloads = prefix.parent / "downloads"
     records = await rattler.solve(
         ["conda-forge"],
-        _PACKAGES,
+        packages,
         gateway=rattler.Gateway(cache_dir=downloads / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
@@ -59,7 +60,7 @@ async def _install(prefix: Path) -> None:
     await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False, reporter=progress)
 
 
-def _main(prefix: Path) -> None:
+def _main(prefix: Path, packages: list[str]) -> None:
     os.umask(0o022)  # Under root, `nobody` has to run these.
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with (prefix.parent / "download.lock").open("a") as lock:
@@ -67,13 +68,13 @@ def _main(prefix: Path) -> None:
         if not (prefix / _MARKER).exists():
             # The path is baked into the programs, so they are installed in place, over any half-done attempt.
             shutil.rmtree(prefix, ignore_errors=True)
-            asyncio.run(_install(prefix))
+            asyncio.run(_install(prefix, packages))
             (prefix / _MARKER).touch()
 
 
 if __name__ == "__main__":
     try:
-        _main(Path(sys.argv[1]))
+        _main(Path(sys.argv[1]), sys.argv[2:])
     except Exception as error:
         print(error)
         os._exit(1)
