@@ -91,26 +91,27 @@ def _letter(value: object) -> int:
 
 
 class Outline:
-    """The steps before a cursor, numbered from 0.
+    """The steps from a position up to a cursor, numbered from 0.
 
     `roles` (who did what to whom) and `wordings` (that, and every word) have one letter per step,
     so that the searches of `str` find and count laps.
     """
 
-    def __init__(self, packed: bytes, cursor: int) -> None:
+    def __init__(self, packed: bytes, cursor: int, start: int = 0) -> None:
         fields = array("I", packed)
         # A worker may have added steps since the cursor and its graph were read.
         del fields[4 * bisect_left(fields[::4], cursor) :]
+        del fields[: 4 * bisect_left(fields[::4], start)]
         self.positions = fields[::4]
         self._routes = fields[1::4].tobytes()
         self.roles = fields[2::4].tobytes().decode("utf-32")
         self.wordings = fields[3::4].tobytes().decode("utf-32")
 
     @classmethod
-    def read(cls, trace_pk: int, cursor: int) -> "Outline":
+    def read(cls, trace_pk: int, cursor: int, start: int = 0) -> "Outline":
         with connection.cursor() as db:
             db.execute(_STEPS, [trace_pk])
-            return cls(bytes.fromhex(db.fetchone()[0]), cursor)
+            return cls(bytes.fromhex(db.fetchone()[0]), cursor, start)
 
     def step_at(self, position: int) -> int:
         """The first step at this position or after it."""

@@ -7,7 +7,7 @@ from django.db import connection, transaction
 from django.db.models.functions import Collate
 from django.template.defaultfilters import pluralize
 
-from monitor import audit, notices
+from monitor import audit, notices, retention
 from monitor.baselines import rollups
 from monitor.incidents import ledger, settling
 from monitor.models import Analysis, Block, BulkHalt, Incident, Silence, Trace
@@ -66,6 +66,7 @@ def remove_demo(actor: str = audit.SYSTEM) -> int:
 
 @transaction.atomic
 def _remove(pks: list[int]) -> None:
+    retention.lock()
     traces = Trace.objects.filter(pk__in=pks)
     # Take ingest's locks, in its order, and then the workers': neither may add a row for a trace that is going.
     list(traces.select_for_update(no_key=True).order_by(Collate("trace_id", "C")).values_list("pk"))

@@ -5,6 +5,7 @@ import re
 from collections.abc import AsyncIterator
 from typing import Literal, NamedTuple
 
+from monitor import retention
 from monitor.exports import fixture, record, regression
 from monitor.exports.regression import NothingToReplay
 from monitor.models import Trace
@@ -29,15 +30,18 @@ class Export(NamedTuple):
 
 
 def export(trace: Trace, kind: Kind) -> Export:
-    """Raises `NothingToReplay` for the test of a trace with no steps."""
-    name = _safe_name(trace.trace_id)
+    """Raises `NothingToReplay` for the test of a trace with no steps, and if the events that it needs are gone."""
+    name, first_kept = _safe_name(trace.trace_id), retention.first_kept(trace)
+    if kind != "graph" and 0 < first_kept == trace.events:
+        raise NothingToReplay(f"This trace's events {'were erased' if trace.erased_at else 'have expired'}.")
     match kind:
         case "graph":
-            return Export(f"graph_{name}.json", "application/json", _whole(record.write(trace)))
+            return Export(f"graph_{name}.json", "application/json", _whole(record.write(trace, first_kept)))
         case "fixture":
-            return Export(f"fixture_{name}.jsonl", "application/x-ndjson", fixture.stream(trace))
+            return Export(f"fixture_{name}.jsonl", "application/x-ndjson", fixture.stream(trace, first_kept))
         case "test":
-            return Export(f"test_{name}.py", "text/x-python; charset=utf-8", _whole(regression.write(trace)))
+            source = regression.write(trace, first_kept)
+            return Export(f"test_{name}.py", "text/x-python; charset=utf-8", _whole(source))
 
 
 def _safe_name(trace_id: str) -> str:

@@ -13,18 +13,19 @@ EVENTS_PER_QUERY = 250
 RECORD_BYTES = limits.BODY_BYTES // 4  # A record closes once past this, so even the largest event leaves it readable.
 
 
-def stream(trace: Trace) -> AsyncIterator[bytes]:
+def stream(trace: Trace, first_kept: int) -> AsyncIterator[bytes]:
     """The events stored so far. A runaway could outpace a download that followed it."""
     workflow = Workflow.by_name([trace.workflow])[trace.workflow]
     settings = {"sensitivity": workflow.sensitivity, "polling_tools": workflow.polling_tools}
-    head = msgspec.json.encode({"trace_id": trace.trace_id, "ordered": True, "settings": settings})
-    return _records(head.removesuffix(b"}") + b',"steps":[', trace.pk, trace.events)
+    gone = {"events_gone": first_kept} if first_kept else {}
+    head = msgspec.json.encode({"trace_id": trace.trace_id, "ordered": True, "settings": settings, **gone})
+    return _records(head.removesuffix(b"}") + b',"steps":[', trace.pk, first_kept, trace.events)
 
 
-async def _records(opening: bytes, trace_pk: int, events: int) -> AsyncIterator[bytes]:
+async def _records(opening: bytes, trace_pk: int, first: int, events: int) -> AsyncIterator[bytes]:
     yield opening
     size = 0
-    for start in range(0, events, EVENTS_PER_QUERY):
+    for start in range(first, events, EVENTS_PER_QUERY):
         parts = []
         for step in await sync_to_async(_steps)(trace_pk, start, min(start + EVENTS_PER_QUERY, events)):
             if size > RECORD_BYTES:

@@ -14,7 +14,7 @@ CYCLES = 100  # A dense graph has more than could ever be listed.
 _TRACE = (
     *("trace_id", "workflow", "version", "environment", "session_id", "parent_trace_id", "status", "max_steps"),
     *("first_event_at", "last_event_at", "ended_at", "events", "steps", "tool_calls", "llm_calls", "input_tokens"),
-    *("output_tokens", "cost_usd", "unpriced_calls", "dropped_events"),
+    *("output_tokens", "cost_usd", "unpriced_calls", "dropped_events", "erased_at"),
 )
 _FINDING = (
     *("id", "kind", "level", "summary", "cause", "fix", "onset", "index", "evidence", "recovered_at"),
@@ -24,13 +24,14 @@ _FINDING = (
 Ring = tuple[Node, ...]
 
 
-def write(trace: Trace) -> bytes:
+def write(trace: Trace, first_kept: int) -> bytes:
     analysed, stored = Analysis.objects.values_list("cursor", "graph").get(trace=trace)
     graph = msgspec.json.decode(stored, type=Graph) if stored else Graph([], [])
     findings = list(trace.findings.all())
     record = {
         **{name: None if (value := getattr(trace, name)) == "" else value for name in _TRACE},
         "analysed": analysed,
+        "events_gone": first_kept,
         "exported_at": timezone.now(),
         "nodes": graph.nodes,
         "edges": graph.edges,

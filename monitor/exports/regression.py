@@ -64,9 +64,11 @@ class NothingToReplay(Exception):
     """The message says why."""
 
 
-def write(trace: Trace) -> bytes:
+def write(trace: Trace, first_kept: int) -> bytes:
     loops = [finding for finding in trace.findings.all() if finding.is_about_loop and not finding.dismissed_at]
     loop = max(loops, key=lambda finding: (finding.level == "looping", finding.holds, finding.index), default=None)
+    if loop and loop.onset < first_kept:
+        raise NothingToReplay("The events with which this trace's loop began have expired.")
     events = _into_loop(trace, loop) if loop else _up_to_end(trace)
     if not events:
         raise NothingToReplay("This trace has no message, tool call or handoff to replay.")

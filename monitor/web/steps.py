@@ -48,13 +48,13 @@ def along(trace: Trace, outline: Outline, edge: tuple[int, int], start: int | No
     return _page(trace, before, after, start)
 
 
-def folded(trace: Trace, loops: list[Laps], start: int | None) -> Page:
+def folded(trace: Trace, loops: list[Laps], start: int | None, first_kept: int) -> Page:
     """Every event but the middle laps of each loop. A page that begins among those shows them."""
     unfolded = next((laps for laps in loops if start is not None and start in laps.folded), None)
     folds = {laps.folded.stop: laps for laps in loops if laps.folded and laps is not unfolded}
     gaps = sorted((laps.folded for laps in folds.values()), key=lambda gap: gap.start)
-    pivot = trace.events if start is None else min(start, trace.events)
-    back = list(islice(chain(*map(reversed, [*_between(gaps, 0, pivot)][::-1])), 2 * _REACH))
+    pivot = trace.events if start is None else min(max(start, first_kept), trace.events)
+    back = list(islice(chain(*map(reversed, [*_between(gaps, first_kept, pivot)][::-1])), 2 * _REACH))
     ahead = list(islice(chain(*_between(gaps, pivot, trace.events)), _REACH))
     shown = set(_worth_showing(trace, back + ahead))
     page = _page(trace, [at for at in back if at in shown], [at for at in ahead if at in shown], start)

@@ -36,6 +36,7 @@ ADMINS_WORK = {
     "/people/add/": {"username": "new", "password1": PASSWORD, "password2": PASSWORD, "role": "admin"},
     "/people/1/": {"do": "role", "role": "admin"},
     "/demo/remove/": {},
+    "/erase/": {"trace": 1},
 }
 ADMINS_PAGES = ["/keys/", "/connect/", "/people/", "/people/add/", "/people/1/"]
 OPERATORS_WORK = {"/halt/": {"trace": 1}, "/workflows/settings/": {"sensitivity": "low"}}

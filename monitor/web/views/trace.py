@@ -12,13 +12,13 @@ from django.shortcuts import get_object_or_404
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
-from monitor import liveness, outline
+from monitor import liveness, outline, retention
 from monitor.detection import Edge, Graph, Node
 from monitor.events import clean_text
 from monitor.models import Client, Finding, Trace, Workflow
 from monitor.web import comparison, graph, laps, steps
 from monitor.web.laps import Laps
-from monitor.web.live import render_live
+from monitor.web.live import one_moment, render_live
 from monitor.web.steps import Row
 
 FINDINGS = 21
@@ -51,11 +51,12 @@ class Compared:
 
 
 @require_safe
+@one_moment()
 def trace_page(request: HttpRequest, trace_id: str) -> HttpResponse:
     trace = _trace(clean_text(trace_id))
     address = Address(request.GET)
     address.is_valid()
-    verdict = trace.verdict
+    verdict, first_kept = trace.verdict, retention.first_kept(trace)
     context = {
         "trace": trace,
         "verdict": verdict,
@@ -64,7 +65,10 @@ def trace_page(request: HttpRequest, trace_id: str) -> HttpResponse:
         "heartbeat": liveness.last_heartbeat(trace) if trace.is_open else None,
         "patience": Workflow.by_name([trace.workflow])[trace.workflow].patience,
         "clients": sorted(Client.objects.filter(pk__in=trace.client_ids), key=lambda c: -trace.client_ids.index(c.pk)),
-        **_course(trace, address.cleaned_data),
+        "first_kept": first_kept,
+        "is_emptied": 0 < first_kept == trace.events,
+        "kept_for": retention.kept_for(),
+        **_course(trace, address.cleaned_data, first_kept),
         **_relatives(trace),
     }
     context["client"] = next(iter(context["clients"]), None)
@@ -75,7 +79,8 @@ def trace_page(request: HttpRequest, trace_id: str) -> HttpResponse:
 @never_cache
 def chart(request: HttpRequest, pk: int) -> HttpResponse:
     trace = get_object_or_404(Trace.objects.only("events", "llm_calls"), pk=pk)
-    points = outline.usage(pk, trace.events, trace.llm_calls)
+    first_kept = retention.first_kept(trace)
+    points = [point for point in outline.usage(pk, trace.events, trace.llm_calls) if point.last >= first_kept]
     series = {
         "position": [point.last for point in points],
         "context": [point.context for point in points],
@@ -98,9 +103,9 @@ def _trace(trace_id: str) -> Trace:
     return get_object_or_404(traces, trace_id=trace_id)
 
 
-def _course(trace: Trace, asked: dict[str, Any]) -> dict[str, Any]:
+def _course(trace: Trace, asked: dict[str, Any], first_kept: int) -> dict[str, Any]:
     """The laps, the graph and the page of steps, which all come from the outline."""
-    course = outline.Outline.read(trace.pk, trace.analysis.cursor)
+    course = outline.Outline.read(trace.pk, trace.analysis.cursor, first_kept)
     transitions = msgspec.json.decode(trace.analysis.graph, type=Graph) if trace.analysis.graph else Graph([], [])
     verdict, start = trace.verdict, asked.get("at")
     loops = _loops(trace, course, asked.get("loop", trace.events if start is None else start))
@@ -121,7 +126,7 @@ def _course(trace: Trace, asked: dict[str, Any]) -> dict[str, Any]:
             trace, course, (transitions.nodes.index(edge.source), transitions.nodes.index(edge.target)), start
         )
     else:
-        page = steps.folded(trace, folds, start)
+        page = steps.folded(trace, folds, start, first_kept)
     chosen = next((loop for loop in folds if loop.start == asked.get("loop")), main)
     return {
         "drawing": graph.draw(transitions, cycle) if transitions.nodes else None,
