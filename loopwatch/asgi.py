@@ -1,19 +1,36 @@
 """The web process: the agent routes first, then Django's pages and the live socket."""
 
 import os
+import resource
+import sys
 import warnings
+from contextlib import suppress
 
 from django.core.asgi import get_asgi_application
 
+
+def _allow_many_sockets() -> None:
+    """Each waiting poll holds a socket, and the usual soft limit is 1,024 open files."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 65_536 if hard == resource.RLIM_INFINITY else hard
+    with suppress(ValueError, OSError):  # macOS may allow less than its hard limit says.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+_allow_many_sockets()
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "loopwatch.settings")
 # Django reads each of WhiteNoise's files whole before sending it. The largest, Plotly, is 5 MB.
 warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
+# A halt passes through many system calls, and after each one waits this long for a thread that is reading a batch.
+sys.setswitchinterval(0.0005)
 django_application = get_asgi_application()
 
 # These import models, so they must wait for Django's set-up.
 from channels.routing import ProtocolTypeRouter  # noqa: E402
 
 from api.agent import AgentRoutes  # noqa: E402
+from api.bodies import close_when_unread, limit_bodies  # noqa: E402
 from monitor.web.consumers import socket_application  # noqa: E402
 
-application = AgentRoutes(ProtocolTypeRouter({"http": django_application, "websocket": socket_application}))
+_others = ProtocolTypeRouter({"http": limit_bodies(django_application), "websocket": socket_application})
+application = close_when_unread(AgentRoutes(_others))

@@ -3,8 +3,14 @@
 MIB = 1024 * 1024
 
 BODY_BYTES = 16 * MIB
-EXPANDED_BODY_BYTES = 64 * MIB
+EXPANDED_BODY_BYTES = 32 * MIB
+LARGE_BODY_BYTES = 2 * MIB  # A web process reads one larger than this at a time.
+OPERATOR_BODY_BYTES = 2 * MIB  # Of the operator routes and the pages.
+BODY_SECONDS = 60
+VALUES_PER_BODY = 1_000_000
 EVENTS_PER_BATCH = 10_000
+TRACE_EVENTS_PER_SECOND = 1_000
+TRACE_BURST_EVENTS = 20_000
 NESTING = 64
 TRACE_ID_CHARS = 200
 NAME_CHARS = 200  # Workflow, agent, tool, model and the like. Longer ones are cut.
@@ -13,6 +19,8 @@ TEXT_EVENTS_PER_TRACE = 200_000  # Later ones are kept and counted without their
 TOKENS_PER_CALL = 1_000_000_000
 USD_PER_CALL = 1_000_000
 
+POLL_BODY_BYTES = 4 * MIB
+VALUES_PER_POLL = 100_000
 TRACES_PER_POLL = 10_000
 SEEN_PER_POLL = 50_000
 WAIT_SECONDS = 60

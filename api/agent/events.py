@@ -1,26 +1,94 @@
 """`POST /api/v1/events`"""
 
-from api.agent.http import Request, Response, json_response
+import json
+import math
+from collections import Counter
+from typing import Any
+
+from api.agent.http import Request, Response, aside, json_object, json_response
+from api.agent.rate import TraceRates
 from api.errors import Refused
 from monitor import ingest, limits
 from monitor.clients import clean_client
 from monitor.db import Pool
-from monitor.events import InvalidEvent, clean_event
+from monitor.events import Event, InvalidEvent, clean_event
+
+_rates = TraceRates()
 
 
 async def receive_events(request: Request, pool: Pool) -> Response:
-    body = await request.json_object()
-    batch = body.get("events")
+    size, body = await _read(request)
+    batch = body.pop("events", None)
     if not isinstance(batch, list):
         raise Refused(400, "The body needs `events`, a list.")
     if len(batch) > limits.EVENTS_PER_BATCH:
-        raise Refused(413, f"The batch is over the limit of {limits.EVENTS_PER_BATCH} events.")
+        raise Refused(413, f"The batch is over the limit of {limits.EVENTS_PER_BATCH:,} events.")
+    owners = [_trace_of(raw) for raw in batch]
+    limited = _limited(batch, owners)
+    charged = Counter(owner for owner in owners if owner and owner not in limited)
+    _rates.charge(charged)  # Ahead of the work, or requests side by side would all pass.
+    try:
+        events, rejected = await aside(size, _clean, batch, [owner in limited for owner in owners])
+        del batch
+        accepted = 0
+        if events:
+            async with pool.connection() as db:
+                accepted = await ingest.store(db, events, clean_client(body.get("client")))
+    except BaseException:  # Retries during an outage must not use up the burst that the backlog will need.
+        _rates.charge({owner: -count for owner, count in charged.items()})
+        raise
+    answer = {"accepted": accepted, "duplicates": len(events) - accepted, "rejected": rejected}
+    return _slow_down(answer, limited, set(owners)) if limited else json_response(answer)
+
+
+async def _read(request: Request) -> tuple[int, dict[str, Any]]:
+    body = await request.body()
+    return len(body), await aside(len(body), json_object, body)
+
+
+def _trace_of(raw: object) -> str:
+    """Empty for an event that will be rejected. It is read before cleaning, so that a refusal costs little."""
+    trace_id = raw.get("trace_id") if isinstance(raw, dict) else None
+    name = str(trace_id) if isinstance(trace_id, str | int) else ""
+    return name if len(name) <= limits.TRACE_ID_CHARS else ""
+
+
+def _limited(batch: list[Any], owners: list[str]) -> set[str]:
+    """The traces whose events must wait. The rest of the batch is stored."""
+    limited = {owner for owner in set(owners) if _rates.wait(owner)}
+    if not limited:
+        return limited
+    owned = [(owner, raw) for owner, raw in zip(owners, batch, strict=True) if owner]
+    # What comes with an `end` passes with it, so that the trace keeps its order and its last token counts.
+    limited -= {owner for owner, raw in owned if _is_end(raw.get("kind"))}
+    # A client may answer 429 by sending the whole batch again, which would store an event with no id twice.
+    if any(raw.get("id") in (None, "") for owner, raw in owned if owner not in limited):
+        return set()
+    return limited
+
+
+def _is_end(kind: object) -> bool:
+    return isinstance(kind, str) and kind.strip().lower() == "end"
+
+
+def _clean(batch: list[Any], skipped: list[bool]) -> tuple[list[Event], list[dict[str, object]]]:
     events, rejected = [], []
     for index, raw in enumerate(batch):
-        try:
-            events.append(clean_event(raw))
-        except InvalidEvent as error:
-            rejected.append({"index": index, "reason": str(error)})
-    async with pool.connection() as db:
-        accepted = await ingest.store(db, events, clean_client(body.get("client")))
-    return json_response({"accepted": accepted, "duplicates": len(events) - accepted, "rejected": rejected})
+        if not skipped[index]:
+            try:
+                events.append(clean_event(raw))
+            except InvalidEvent as error:
+                rejected.append({"index": index, "reason": str(error)})
+    return events, rejected
+
+
+def _slow_down(answer: dict[str, Any], limited: set[str], everyone: set[str]) -> Response:
+    detail = (
+        f"A trace is over the limit of {limits.TRACE_EVENTS_PER_SECOND:,} events a second, after a burst of "
+        f"{limits.TRACE_BURST_EVENTS:,}. Send the events of the traces in `limited` again. The others are done with."
+    )
+    # Long enough for the whole batch to pass, or two floods in it could refuse each other in turns for ever.
+    seconds = max(math.ceil(max(map(_rates.wait, everyone))), 1)
+    # Not msgspec's encoder: an id goes back as it came, even with a lone surrogate.
+    body = json.dumps({"detail": detail, "limited": sorted(limited), **answer}).encode()
+    return Response(body, 429, headers={"Retry-After": str(seconds)})

@@ -1,87 +1,114 @@
-"""Reading a request and writing an answer over ASGI, within the size limits."""
+"""Reading an agent's request within the limits, and without holding up the event loop, which delivers the halts."""
 
+import asyncio
 import gzip
 import io
 import json
 import zlib
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import msgspec
 
+from api.bodies import Disconnected, Receive, Response, Scope, Send, chunks, json_refusal
 from api.errors import Refused
 from monitor import limits
 
-Scope = Mapping[str, Any]
-Receive = Callable[[], Awaitable[Mapping[str, Any]]]
-Send = Callable[[Mapping[str, Any]], Awaitable[None]]
+__all__ = [
+    "Disconnected",
+    "Receive",
+    "Request",
+    "Response",
+    "Scope",
+    "Send",
+    "aside",
+    "json_object",
+    "json_refusal",
+    "json_response",
+]
 
+T = TypeVar("T")
 
-class Disconnected(Exception):
-    """The client left, so there is nobody to answer."""
+_INLINE_BYTES = 64 * 1024
+_PIECE_BYTES = 256 * 1024
+_TURN_SECONDS = 8  # OpenTelemetry's exporter gives up after ten.
 
-
-class Response(NamedTuple):
-    body: bytes
-    status: int = 200
-    content_type: str = "application/json"
-    headers: Mapping[str, str] = {}
-
-    async def send(self, send: Send) -> None:
-        headers = {"Content-Type": self.content_type, "Content-Length": str(len(self.body)), **self.headers}
-        encoded = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
-        await send({"type": "http.response.start", "status": self.status, "headers": encoded})
-        await send({"type": "http.response.body", "body": self.body})
+# Reading a body takes many times its size in memory, so the large ones take turns.
+_large_bodies = asyncio.Lock()
 
 
 def json_response(content: object) -> Response:
     return Response(msgspec.json.encode(content))
 
 
-def json_refusal(refused: Refused) -> Response:
-    return Response(msgspec.json.encode({"detail": refused.detail}), refused.status, headers=refused.headers)
+async def aside(size: int, work: Callable[..., T], *arguments: object) -> T:
+    """Work on a body of this size, on another thread unless it is over in a moment."""
+    return work(*arguments) if size <= _INLINE_BYTES else await asyncio.to_thread(work, *arguments)
 
 
 class Request:
     def __init__(self, scope: Scope, receive: Receive) -> None:
         self.method: str = scope["method"]
         self.headers: dict[str, str] = {k.decode("latin-1"): v.decode("latin-1") for k, v in scope["headers"]}
+        self._scope = scope
         self._receive = receive
+        self._has_turn = False
 
     async def body(self) -> bytes:
-        body = await self._read()
-        match self.headers.get("content-encoding", "").strip().lower():
-            case "" | "identity":
-                return body
-            case "gzip":
-                return _expand(body)
-        raise Refused(400, "The only Content-Encoding understood is gzip.")
+        """A batch. A large one waits for its turn, and keeps it until the request is over."""
+        pieces, size = [], 0
+        async for chunk in chunks(self._scope, self._receive, limits.BODY_BYTES):
+            pieces.append(chunk)
+            if (size := size + len(chunk)) > limits.LARGE_BODY_BYTES:
+                await self._take_turn()
+        body = b"".join(pieces)
+        if not self._is_compressed():
+            return body
+        expanded = await aside(size, _expand, body, limits.LARGE_BODY_BYTES)
+        if len(expanded) > limits.LARGE_BODY_BYTES:
+            await self._take_turn()
+            expanded = await asyncio.to_thread(_expand, body, limits.EXPANDED_BODY_BYTES)
+        return _within(expanded, limits.EXPANDED_BODY_BYTES)
 
     async def json_object(self) -> dict[str, Any]:
-        return json_object(await self.body())
+        """A poll. It is kept small, so that it never has to wait behind a batch."""
+        body = b"".join([chunk async for chunk in chunks(self._scope, self._receive, limits.POLL_BODY_BYTES)])
+        if self._is_compressed():
+            body = _within(await aside(len(body), _expand, body, limits.POLL_BODY_BYTES), limits.POLL_BODY_BYTES)
+        return json_object(body, limits.VALUES_PER_POLL)
 
     async def disconnection(self) -> None:
         """Returns when the client has left. Call it after reading the body."""
         while (await self._receive())["type"] != "http.disconnect":
             pass
 
-    async def _read(self) -> bytes:
-        body = bytearray()
-        while True:
-            message = await self._receive()
-            if message["type"] == "http.disconnect":
-                raise Disconnected
-            body += message.get("body", b"")
-            if len(body) > limits.BODY_BYTES:
-                raise Refused(413, f"The body is over the limit of {limits.BODY_BYTES // limits.MIB} MiB.")
-            if not message.get("more_body"):
-                return bytes(body)
+    def _is_compressed(self) -> bool:
+        encoding = self.headers.get("content-encoding", "").strip().lower()
+        if encoding not in ("", "identity", "gzip"):
+            raise Refused(400, "The only Content-Encoding understood is gzip.")
+        return encoding == "gzip"
+
+    async def _take_turn(self) -> None:
+        if self._has_turn:
+            return
+        try:
+            async with asyncio.timeout(_TURN_SECONDS):
+                await _large_bodies.acquire()
+        except TimeoutError:
+            size = limits.LARGE_BODY_BYTES // limits.MIB
+            raise Refused(503, f"Bodies over {size} MiB are read one at a time. Try again, or send less.") from None
+        self._has_turn = True
+        task = asyncio.current_task()  # The server gives each request a task of its own.
+        assert task
+        task.add_done_callback(lambda _: _large_bodies.release())
 
 
-def json_object(body: bytes) -> dict[str, Any]:
+def json_object(body: bytes, most_values: int = limits.VALUES_PER_BODY) -> dict[str, Any]:
+    if len(body) > most_values and _has_more_values(body, most_values):
+        raise Refused(413, f"The body is over the limit of {most_values:,} JSON values.")
     try:
         # Not msgspec's parser: it refuses a whole batch for one NaN or lone surrogate.
-        content = json.loads(body, parse_int=_read_integer)
+        content = json.loads(body, parse_int=_read_integer, object_hook=_yield if len(body) > limits.MIB else None)
     except ValueError as error:
         raise Refused(400, f"The body is not JSON: {error}") from None
     except RecursionError:
@@ -91,6 +118,28 @@ def json_object(body: bytes) -> dict[str, Any]:
     return content
 
 
+def _yield(fields: dict[str, Any]) -> dict[str, Any]:
+    """The parser lets other threads run only while it is in Python code."""
+    return fields
+
+
+def _has_more_values(body: bytes, most: int) -> bool:
+    """Counts commas and opening brackets outside strings. Parsed, each three bytes of `[],[],…` would take sixty."""
+    is_utf8 = json.detect_encoding(body).startswith("utf-8")  # In any other, a quote's byte may be half a letter.
+    values, start, in_string = 0, 0, 0
+    while start < len(body) and values <= most:
+        piece = body[start : start + _PIECE_BYTES]
+        start += _PIECE_BYTES
+        if is_utf8:
+            piece = piece.replace(b"\\\\", b"").replace(b'\\"', b"")
+            start += piece.endswith(b"\\")
+            parts = piece.split(b'"')
+            piece = b"".join(parts[in_string::2])
+            in_string = (in_string + len(parts) - 1) % 2
+        values += piece.count(b",") + piece.count(b"[") + piece.count(b"{")
+    return values > most
+
+
 def _read_integer(digits: str) -> int | str:
     try:
         return int(digits)
@@ -98,11 +147,15 @@ def _read_integer(digits: str) -> int | str:
         return digits
 
 
-def _expand(body: bytes) -> bytes:
+def _expand(body: bytes, limit: int) -> bytes:
+    """Stops one byte past the limit."""
     try:
-        expanded = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limits.EXPANDED_BODY_BYTES + 1)
+        return gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise Refused(400, f"The body is not valid gzip: {error}") from None
-    if len(expanded) > limits.EXPANDED_BODY_BYTES:
-        raise Refused(413, f"The body expands past the limit of {limits.EXPANDED_BODY_BYTES // limits.MIB} MiB.")
+
+
+def _within(expanded: bytes, limit: int) -> bytes:
+    if len(expanded) > limit:
+        raise Refused(413, f"The body expands past the limit of {limit // limits.MIB} MiB.")
     return expanded

@@ -80,9 +80,9 @@ def test_gzip(stack):
         (b"[" * 100_000, "", 400, "nested"),
         (b"{}", "gzip", 400, "gzip"),
         (b"{}", "br", 400, "gzip"),
-        (gzip.compress(b" " * (limits.EXPANDED_BODY_BYTES + 1), 1), "gzip", 413, "64 MiB"),
+        (gzip.compress(b" " * (limits.EXPANDED_BODY_BYTES + 1), 1), "gzip", 413, "32 MiB"),
         (b" " * (limits.BODY_BYTES + 1), "", 413, "16 MiB"),
-        (json.dumps({"events": [0] * (limits.EVENTS_PER_BATCH + 1)}).encode(), "", 413, "10000 events"),
+        (json.dumps({"events": [0] * (limits.EVENTS_PER_BATCH + 1)}).encode(), "", 413, "10,000 events"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
