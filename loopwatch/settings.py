@@ -93,9 +93,14 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 DATABASES = {}  # With no URL, a query fails at once instead of trying whatever Postgres this machine has.
 if DATABASE_URL:
     DATABASES["default"] = env.db_url_config(DATABASE_URL)
-    DATABASES["default"]["CONN_HEALTH_CHECKS"] = True
+    DATABASES["default"]["ENGINE"] = "loopwatch.database"
     DATABASES["default"].setdefault("OPTIONS", {}).update(
         connect_timeout=3,
+        # A server that vanishes from the network closes nothing. These notice within half a minute.
+        keepalives_idle=10,
+        keepalives_interval=5,
+        keepalives_count=3,
+        tcp_user_timeout=30_000,
         pool={"min_size": 1, "max_size": 10, "timeout": 3},
     )
 
@@ -112,6 +117,7 @@ CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_timeout": 5, "socket_connect_timeout": 2}
 CELERY_TASK_IGNORE_RESULT = True
+CELERY_DB_REUSE_MAX = 2**62  # Or Celery would close the whole pool after each task. See `celery.py`.
 CELERY_TASK_PUBLISH_RETRY = False  # The sweep catches what a lost notice missed.
 CELERY_WORKER_PREFETCH_MULTIPLIER = 1
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
@@ -136,7 +142,13 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "%(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "filters": {"outages": {"()": "loopwatch.logs.Outages"}},
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain", "filters": ["outages"]}},
     "root": {"handlers": ["console"], "level": env.str("LOOPWATCH_LOG_LEVEL", "WARNING").upper()},
-    "loggers": {"django": {"handlers": [], "level": "NOTSET"}, "django.request": {"level": "ERROR"}},
+    "loggers": {
+        "django": {"handlers": [], "level": "NOTSET"},
+        "django.request": {"level": "ERROR"},
+        "psycopg.pool": {"level": "ERROR"},  # It warns of each attempt to connect.
+        "uvicorn.error": {"filters": ["outages"]},
+    },
 }

@@ -9,3 +9,4 @@ urlpatterns = [
     path("api/v1/", operator.urls()),
     path("", include("monitor.web.urls")),
 ]
+handler500 = "monitor.web.views.errors.server_error"

@@ -1,10 +1,32 @@
-"""Creating and revoking API keys."""
+"""Creating, recognising and revoking API keys."""
+
+import time
 
 from django.db import transaction
 from django.db.models.functions import Now
 
 from monitor import audit
+from monitor.db import Pool
 from monitor.models import Key
+
+TRUSTED_SECONDS = 2.0  # So also the longest that another web process goes on taking a revoked key.
+
+_trusted: dict[str, tuple[str, float]] = {}  # By digest. Only real keys get in, so a stranger cannot grow it.
+
+
+async def kind_of(digest: str, pool: Pool) -> str | None:
+    """The kind of the key with this digest, or None if it is unknown or revoked."""
+    now = time.monotonic()
+    kind, until = _trusted.get(digest, (None, now))
+    if now < until:
+        return kind
+    async with pool.connection() as db:
+        found = await db.execute("SELECT kind FROM monitor_key WHERE digest = %s AND revoked_at IS NULL", [digest])
+        key = await found.fetchone()
+    if key is None:
+        return None
+    _trusted[digest] = key["kind"], now + TRUSTED_SECONDS
+    return str(key["kind"])
 
 
 @transaction.atomic
@@ -19,3 +41,4 @@ def create(name: str, kind: str, actor: str) -> str:
 def revoke(key: Key, actor: str) -> None:
     if Key.objects.filter(pk=key.pk, revoked_at=None).update(revoked_at=Now()):
         audit.record(actor, f"revoked the {key.kind} key", f"{key.name} (…{key.hint})" if key.hint else key.name)
+    transaction.on_commit(lambda: _trusted.pop(key.digest, None))

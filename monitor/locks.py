@@ -19,5 +19,5 @@ def alone(job: str) -> Iterator[bool]:
         try:
             yield is_ours
         finally:
-            if is_ours:
+            if is_ours and not db.connection.closed:
                 db.execute("SELECT pg_advisory_unlock(%s, %s)", key)

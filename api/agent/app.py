@@ -1,6 +1,7 @@
 """Routes, authorises and answers the agents' requests, and passes every other request on."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -13,7 +14,7 @@ from api.agent.events import receive_events
 from api.agent.http import Disconnected, Receive, Request, Response, Scope, Send, json_refusal
 from api.agent.spans import receive_spans, status_refusal
 from api.errors import Refused, bearer_digest, database_down, require_kind
-from monitor import db, pricing
+from monitor import db, keys, pricing
 from monitor.delivery import Dispatcher
 from monitor.models import Key
 
@@ -57,22 +58,18 @@ class AgentRoutes:
             return await route.handle(request)
         except Refused as refused:
             return route.refuse(refused, request)
-        except psycopg.OperationalError as error:
-            logger.warning("Answering 503: %s", str(error).partition("\n")[0])
+        except psycopg.OperationalError:
+            logger.warning("Answering 503.", exc_info=True)
             return route.refuse(database_down(), request)
 
     async def _authorise(self, request: Request) -> None:
         digest = bearer_digest(request.headers.get("authorization", ""))
-        async with self._control_pool.connection() as connection:
-            found = await connection.execute(
-                "SELECT kind FROM monitor_key WHERE digest = %s AND revoked_at IS NULL", [digest]
-            )
-            key = await found.fetchone()
-        require_kind(key["kind"] if key else None, Key.Kind.AGENT)
+        require_kind(await keys.kind_of(digest, self._control_pool), Key.Kind.AGENT)
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
         pricing.load_prices()
+        gc.freeze()  # Each full collection would otherwise walk all that is loaded, while every poll waits.
         async with self._ingest_pool, self._control_pool:
             listener = asyncio.create_task(self._dispatcher.listen())
             await send({"type": "lifespan.startup.complete"})

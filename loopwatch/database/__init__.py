@@ -1,0 +1,40 @@
+"""Connections to Postgres that fail at once while it is down, and work at once when it is back.
+
+Left alone, psycopg's pool makes every caller wait out its timeout, and retries ever more rarely. Here it gives up
+straight away and tries afresh for the next caller.
+"""
+
+import select
+from typing import Any
+
+from psycopg import BaseConnection, OperationalError
+from psycopg_pool import AsyncConnectionPool, ConnectionPool
+
+_DOWN = "Postgres takes no connection."
+
+
+def has_hung_up(connection: BaseConnection[Any]) -> bool:
+    """Whether the server has closed this idle connection. It costs no round trip: a live one has nothing to read."""
+    poll = select.poll()
+    poll.register(connection.fileno(), select.POLLIN)
+    return bool(poll.poll(0))
+
+
+# A pool has no public way to its queue. While it still has a connection, those who wait for that may go on waiting.
+def fail_waiting_threads(pool: ConnectionPool[Any]) -> None:
+    with pool._lock:
+        while pool._waiting and not pool.get_stats()["pool_size"]:
+            pool._waiting.popleft().fail(OperationalError(_DOWN))
+
+
+async def fail_waiting_tasks(pool: AsyncConnectionPool[Any]) -> None:
+    while pool._waiting and not pool.get_stats()["pool_size"]:
+        await pool._waiting.popleft().fail(OperationalError(_DOWN))
+
+
+def is_outage(error: BaseException | None) -> bool:
+    """Whether this error, or its cause, says that Postgres cannot be reached, as against a statement that failed."""
+    while error and not isinstance(error, OperationalError):
+        error = error.__cause__
+    # Classes 08 and 57P are a lost connection, and a server that is stopping or starting.
+    return error is not None and (error.sqlstate or "08").startswith(("08", "57P"))
