@@ -4,19 +4,22 @@ A notice carries no truth and may be lost. It is sent from a background thread, 
 so a dead or frozen broker neither fails nor slows the caller.
 """
 
+import asyncio
 import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any
 
-from asgiref.sync import async_to_sync
 from channels.layers import get_channel_layer
 
 logger = logging.getLogger(__name__)
 
 PAGES_GROUP = "pages"
 _MAX_TRACES_NAMED = 500
+_MAX_TASKS_WAITING = 4
+_SEND_SECONDS = 5
 
 
 def wake_workers() -> None:
@@ -31,7 +34,7 @@ def tell_pages(trace_pks: Iterable[int], *, urgent: bool = False) -> None:
 class _Coalescer:
     """Gathers items and hands them to `send` at once, but at most every `interval` seconds."""
 
-    def __init__(self, send: Callable[[set[int]], None], interval: float) -> None:
+    def __init__(self, send: Callable[[set[int]], Coroutine[Any, Any, None]], interval: float) -> None:
         self._send = send
         self._interval = interval
         self._reset()
@@ -52,30 +55,34 @@ class _Coalescer:
 
     def _run(self) -> None:
         failing = False
+        loop = asyncio.new_event_loop()  # Kept, because the channel layer connects anew for each loop.
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._items)
                 items, self._items = self._items, set()
             try:
-                self._send(items)
+                loop.run_until_complete(asyncio.wait_for(self._send(items), _SEND_SECONDS))
                 failing = False
             except Exception as error:
                 if not failing:
-                    logger.warning("The broker takes no notices: %s", error)
+                    logger.warning("The broker takes no notices: %r", error)
                 failing = True
             time.sleep(self._interval)
 
 
-def _queue_analysis(_: set[int]) -> None:
+async def _queue_analysis(_: set[int]) -> None:
     from loopwatch.celery import app
 
-    app.send_task("loopwatch.analyse", expires=10)
+    with app.producer_or_acquire() as producer:
+        # Any one task works off the whole backlog. With the workers down, more would only fill the broker.
+        if producer.channel.client.llen("analysis") < _MAX_TASKS_WAITING:
+            app.send_task("loopwatch.analyse", expires=10, producer=producer)
 
 
-def _broadcast(trace_pks: set[int], urgent: bool) -> None:
+async def _broadcast(trace_pks: set[int], urgent: bool) -> None:
     traces = sorted(trace_pks) if len(trace_pks) <= _MAX_TRACES_NAMED else None  # None stands for all.
     if layer := get_channel_layer():
-        async_to_sync(layer.group_send)(PAGES_GROUP, {"type": "changed", "traces": traces, "urgent": urgent})
+        await layer.group_send(PAGES_GROUP, {"type": "changed", "traces": traces, "urgent": urgent})
 
 
 _workers = _Coalescer(_queue_analysis, interval=0.2)
