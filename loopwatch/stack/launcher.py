@@ -120,7 +120,8 @@ class Launcher:
             broker.start(supervisor, binaries)
 
     def _python(self, name: str, *module_and_arguments: str, **variables: str) -> Program:
-        environment = {**os.environ, **self._environment, "PYTHONUNBUFFERED": "1", **variables}
+        # With glibc's default, each thread hoards the memory that it has freed.
+        environment = {"MALLOC_ARENA_MAX": "2", **os.environ, **self._environment, "PYTHONUNBUFFERED": "1", **variables}
         return Program(name, [sys.executable, "-m", *module_and_arguments], cwd=_ROOT, env=environment)
 
     def _bootstrap(self) -> tuple[str, list[str]]:
@@ -147,6 +148,8 @@ class Launcher:
         web = ["uvicorn", "loopwatch.asgi:application", "--host", address.host, "--port", str(address.port)]
         # Long polls are always open, so a patient shutdown would always last its whole time.
         web += ["--lifespan=on", "--no-access-log", "--log-level=warning", "--timeout-graceful-shutdown=1"]
+        # A fleet reconnects all at once, and a proxy keeps an idle connection for a minute.
+        web += ["--backlog=4096", "--timeout-keep-alive=75", "--no-server-header", "--ws-per-message-deflate=false"]
         web += ["--workers=1"]  # Or WEB_CONCURRENCY, left by some hosts, would decide.
         celery = [*_CELERY, "worker", "--without-gossip", "--without-mingle", "--without-heartbeat"]
         worker = [*celery, "--queues=analysis", "--pool=prefork", "--concurrency=2", f"-nanalysis-{address.port}@%h"]
@@ -155,7 +158,7 @@ class Launcher:
         supervisor.start(replace(self._python("web", *web), noise=("Service Unavailable: /healthz",)), stage=1)
         supervisor.start(self._python("worker", *worker, **_CELERY_VARIABLES), stage=1)
         supervisor.start(self._python("chores", *chores, **_CELERY_VARIABLES), stage=1)
-        supervisor.start(self._python("scheduler", *_CELERY, "beat", **_CELERY_VARIABLES), stage=1)
+        supervisor.start(self._python("scheduler", "celery", "--quiet", "-A", "loopwatch.scheduler", "beat"), stage=1)
         if not supervisor.wait_ready("web", lambda: self._answers("/readyz"), _START_SECONDS):
             raise StackError("The web server did not start. Its own words are above.")
         if self._demo:

@@ -23,6 +23,20 @@ _OPTIONS = {
     "log_min_messages": "fatal",  # The client that caused a lesser error reports it, and without the agent's text.
     "log_min_error_statement": "panic",
     "log_line_prefix": "",
+    # `fsync` and `synchronous_commit` stay on: an acknowledged event must survive a power cut.
+    "shared_buffers": "128MB",  # The whole stack is to fit in 1 GB. The kernel's cache holds the rest.
+    "max_wal_size": "2GB",  # After each checkpoint, every page that is touched is logged whole again.
+    "checkpoint_timeout": "10min",
+    "jit": "off",  # Compiling takes longer than any of our queries.
+    "random_page_cost": "1.1",
+    # The backlog and the rows of running traces are rewritten many times a second.
+    "autovacuum_naptime": "10s",
+    "autovacuum_vacuum_scale_factor": "0.05",
+    "autovacuum_vacuum_cost_limit": "1000",
+    "autovacuum_work_mem": "32MB",
+    # conda-forge's build has LZ4, which costs far less CPU than Postgres's own method.
+    "default_toast_compression": "lz4",
+    "wal_compression": "lz4",
 }
 
 

@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -13,10 +12,21 @@ from typing import Any
 
 import psutil
 
-from loopwatch.stack import StackError, guard
+from loopwatch.stack import StackError
 
 GRACE_SECONDS = 10
 _printing = threading.Lock()
+# Stops one child when the launcher dies, even by `kill -9`. It heads the process group that the child then joins. The
+# launcher writes the child's pid, with no end of line, and holds the pipe open; the kernel closes it when the launcher
+# ends. It is a shell script because each Python would take 4 MB.
+_GUARD = """
+read -r pid
+tenths=$2
+if [ -n "$pid" ] && kill -s "$1" "$pid"; then
+    while [ $((tenths -= 1)) -ge 0 ] && kill -0 "$pid"; do sleep 0.1; done
+fi
+kill -s KILL 0
+"""
 
 
 def say(text: str) -> None:
@@ -46,7 +56,7 @@ def as_account(account: tuple[int, int] | None) -> dict[str, Any]:
 
 def start_guard(stop_signal: signal.Signals) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        [sys.executable, "-I", "-S", guard.__file__, str(stop_signal.value), str(GRACE_SECONDS)],
+        ["/bin/sh", "-c", _GUARD, "loopwatch-guard", stop_signal.name.removeprefix("SIG"), str(GRACE_SECONDS * 10)],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
