@@ -14,7 +14,8 @@ from prometheus_client.registry import Collector
 from api.errors import Refused, database_down
 from api.operator import OperatorKey, refusal
 from monitor import health
-from monitor.models import Incident, Trace
+from monitor.alerts import outbox
+from monitor.models import Destination, Incident, Trace
 from monitor.models.trace import DEMO_ENVIRONMENT
 from monitor.overview import overview
 from monitor.search import Rank
@@ -35,6 +36,7 @@ def metrics(request: HttpRequest) -> HttpResponse:
 class _Figures(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         yield from _of_loopwatch()
+        yield from _of_alerts()
         yield from _of_the_fleet()
 
 
@@ -46,6 +48,13 @@ def _of_loopwatch() -> Iterator[GaugeMetricFamily]:
     newest = health.newest_event()
     age = (timezone.now() - newest).total_seconds() if newest else None
     yield _gauge("newest_event_age_seconds", "Time since an event last arrived. Absent before the first.", age)
+
+
+def _of_alerts() -> Iterator[GaugeMetricFamily]:
+    wait = outbox.longest_wait().total_seconds()
+    yield _gauge("alert_wait_seconds", "Age of the oldest message that its destination has not taken.", wait)
+    failing = sum(one.is_failing for one in Destination.objects.filter(is_paused=False).defer("settings"))
+    yield _gauge("failing_destinations", "Active destinations whose latest try failed.", failing)
 
 
 def _of_the_fleet() -> Iterator[GaugeMetricFamily]:

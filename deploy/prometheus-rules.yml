@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: "Events wait {{ $value | humanizeDuration }} for analysis, so verdicts are late."
 
+      - alert: LoopwatchAlertsDoNotGetOut
+        expr: max(loopwatch_alert_wait_seconds) > 60 or max(loopwatch_failing_destinations) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A destination does not take Loopwatch's alerts. Its last failure is shown at /alerts/.
+
       # Raise the 15 minutes above the longest time for which all your agents are idle.
       - alert: LoopwatchHearsNothing
         expr: min(loopwatch_newest_event_age_seconds) > 15 * 60

@@ -35,6 +35,7 @@ def change(destination: Destination, choices: dict[str, Any], settings: Settings
         row.update(settings=settings, **choices)
         if reset:
             row.update(next_try_at=timezone.now())
+            destination.deliveries.filter(state=State.WAITING).update(next_try_at=timezone.now())
             # What the old settings could not deliver is triggered anew, if it still goes on.
             heard = destination.deliveries.filter(state__in=[State.SENT, State.WAITING], message__event="trigger")
             lost = destination.alerts.filter(resolved_at=None, deliveries__state=State.FAILED)

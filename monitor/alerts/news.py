@@ -8,6 +8,7 @@ import logging
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
+from uuid import UUID
 
 from django.db import transaction
 from django.utils import timezone
@@ -22,12 +23,12 @@ from monitor.models.trace import DEMO_ENVIRONMENT
 
 UPDATE_GAP = timedelta(minutes=1)
 
-_CHANGING = ["incident_ids", "open_ids", "is_urgent", "message", "told_at", "has_news", "resolved_at"]
+_CHANGING = ["incident_ids", "open_ids", "is_urgent", "message", "told_at", "has_news", "is_recalled", "resolved_at"]
 _log = logging.getLogger(__name__)
 
 
 class _Step(NamedTuple):
-    verb: Literal["open", "escalate", "grow", "update", "resolve", "supersede", "save"]
+    verb: Literal["open", "escalate", "grow", "update", "resolve", "supersede", "recall", "save"]
     alert: Alert
 
 
@@ -62,13 +63,20 @@ def queue(now: datetime) -> None:
 def _carry_out(verb: str, alert: Alert, writer: Writer, now: datetime) -> Message | None:
     if verb == "save":
         return None
+    if verb == "recall":
+        alert.is_recalled, alert.has_news = True, False
+        waiting = alert.deliveries.filter(state=Delivery.State.WAITING)
+        waiting.update(state=Delivery.State.DROPPED, ended_at=now, failure="The incident was snoozed.")
+        return None
     if verb in ("resolve", "supersede"):
         alert.open_ids, alert.resolved_at = [], now
+        if alert.is_recalled and not alert.deliveries.filter(attempts__gt=0).exists():
+            return None
         return writer.resolve(alert, is_superseded=verb == "supersede")
     if verb == "update":
         return writer.update(alert)
     message = writer.trigger(alert, is_escalation=verb == "escalate")
-    alert.message = message.stored()
+    alert.message, alert.is_recalled = message.stored(), False
     if verb != "grow":
         return message
     unsent = alert.deliveries.filter(state=Delivery.State.WAITING, attempts=0, message__event="trigger")
@@ -80,10 +88,12 @@ def _plan(now: datetime) -> list[_Step]:
     incidents = Incident.objects.filter(resolved_at=None).exclude(environment=DEMO_ENVIRONMENT).order_by("pk").in_bulk()
     urgent = routing.urgent_among(incidents.values(), now)
     alerts = list(Alert.objects.filter(resolved_at=None).defer("message").order_by("told_at"))
+    triggers = Delivery.objects.filter(state=Delivery.State.WAITING, message__event="trigger")
+    unsent = set(triggers.values_list("alert", flat=True))
     steps: list[_Step] = []
     for destination in Destination.objects.all():
         its_alerts = [alert for alert in alerts if alert.destination_id == destination.pk]
-        steps += _Review(destination, incidents, urgent, now).steps(its_alerts)
+        steps += _Review(destination, incidents, urgent, unsent, now).steps(its_alerts)
     return steps
 
 
@@ -93,6 +103,7 @@ class _Review(NamedTuple):
     destination: Destination
     incidents: dict[int, Incident]  # The unresolved ones.
     urgent: set[int]
+    unsent: set[UUID | None]  # The alerts whose trigger still waits.
     now: datetime
 
     def steps(self, alerts: list[Alert]) -> Iterator[_Step]:
@@ -115,6 +126,8 @@ class _Review(NamedTuple):
         alert.open_ids, alert.incident_ids = members, alert.incident_ids + new
         if not members:
             yield _Step("resolve", alert)
+        elif alert.pk in self.unsent and all(self.incidents[pk].state == "snoozed" for pk in members):
+            yield _Step("recall", alert)
         elif not alert.is_urgent and any(pk in self.urgent and self._is_wanted(self.incidents[pk]) for pk in members):
             if TRANSPORTS[self.destination.kind].keeps_incidents:  # It would not page for a key that it knows.
                 yield _Step("escalate", self._alert(members))
@@ -122,6 +135,8 @@ class _Review(NamedTuple):
             else:
                 alert.is_urgent = True
                 yield _Step("escalate", alert)
+        elif alert.is_recalled and any(self._is_wanted(self.incidents[pk]) for pk in members):
+            yield _Step("open", alert)
         elif new:
             yield _Step("grow", alert)
         elif alert.has_news and alert.told_at <= self.now - UPDATE_GAP and not self.destination.is_paused:

@@ -1,4 +1,4 @@
-"""Messages wait in Postgres until their destination has taken them: at least once, and in order."""
+"""Messages wait in Postgres until their destination has taken them: at least once, and in order for each incident."""
 
 import logging
 import threading
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, Min, OuterRef, Q, QuerySet
 from django.db.models.functions import Now
 from django.utils import timezone
 
@@ -62,6 +62,11 @@ def deliver_due() -> None:
                 pass
 
 
+def longest_wait() -> timedelta:
+    oldest = Delivery.objects.filter(state=State.WAITING).aggregate(at=Min("queued_at"))["at"]
+    return timezone.now() - oldest if oldest else timedelta()
+
+
 def note_outcome(destination: Destination, failure: Failure | None) -> None:
     row = Destination.objects.filter(pk=destination.pk)
     if failure:
@@ -85,9 +90,19 @@ def _free() -> QuerySet[Destination]:
     return Destination.objects.filter(Q(leased_until=None) | Q(leased_until__lt=Now()), next_try_at__lte=timezone.now())
 
 
+def _ready() -> QuerySet[Delivery]:
+    """A message that keeps failing holds up only later ones about the same incident."""
+    waiting = Delivery.objects.filter(state=State.WAITING)
+    ahead = waiting.filter(
+        destination=OuterRef("destination"),
+        pk__lt=OuterRef("pk"),
+        alert__incident_ids__overlap=OuterRef("alert__incident_ids"),
+    )
+    return waiting.filter(~Exists(ahead), next_try_at__lte=timezone.now()).order_by("next_try_at", "pk")
+
+
 def _send_one() -> bool:
-    waiting = Delivery.objects.filter(destination=OuterRef("pk"), state=State.WAITING)
-    due = _free().filter(Exists(waiting)).order_by("next_try_at")
+    due = _free().filter(Exists(_ready().filter(destination=OuterRef("pk")))).order_by("next_try_at")
     for destination in sorted(due, key=lambda destination: destination.is_failing):
         with _one_of(_retriers if destination.is_failing else threading.Semaphore()) as is_ours:
             if is_ours and _free().filter(pk=destination.pk).update(leased_until=Now() + LEASE):
@@ -100,8 +115,8 @@ def _send_first(pk: int) -> None:
     """With the lease. Each statement commits alone, so that no row stays locked against the ledger."""
     if not (destination := Destination.objects.filter(pk=pk).first()):
         return
-    waiting = destination.deliveries.filter(state=State.WAITING)
-    first = waiting.filter(pk=waiting.values_list("pk", flat=True).first() or 0)
+    next_up = _ready().filter(destination=pk).values_list("pk", flat=True).first()
+    first = destination.deliveries.filter(pk=next_up or 0, state=State.WAITING)
     first.update(attempts=F("attempts") + 1)  # Before it is read: from now on `news` leaves its words alone.
     delivery = first.select_related("alert").first()
     rest = _try(destination, delivery) if delivery else timedelta()
@@ -118,9 +133,9 @@ def _try(destination: Destination, delivery: Delivery) -> timedelta:
     note_outcome(destination, failure)
     row = Delivery.objects.filter(pk=delivery.pk)
     if failure and not failure.is_final:
-        row.update(failure=str(failure))
         backoff: timedelta = min(FIRST_WAIT * 2 ** min(delivery.attempts - 1, 10), LONGEST_WAIT)
-        return max(backoff, min(failure.retry_after, GIVE_UP))
+        row.update(failure=str(failure), next_try_at=timezone.now() + backoff)
+        return max(FIRST_WAIT, min(failure.retry_after, GIVE_UP))
     if alert and transport.keeps_incidents and not failure:
         Alert.objects.filter(pk=alert.pk).update(sent_with=None if message.event == "resolve" else settings)
     row.update(state=State.FAILED if failure else State.SENT, ended_at=timezone.now(), failure=str(failure or ""))

@@ -15,7 +15,7 @@ from monitor.models.trace import DEMO_ENVIRONMENT
 Action = IncidentChange.Action
 
 _LOCK = int.from_bytes(b"incident")
-_NEWS = (Action.OPENED, Action.REOPENED, Action.ESCALATED, Action.WOKEN, Action.RESOLVED)
+_NEWS = (Action.OPENED, Action.REOPENED, Action.ESCALATED, Action.SNOOZED, Action.WOKEN, Action.RESOLVED)
 _FIELDS = [field.name for field in Incident._meta.fields if not field.primary_key]
 
 

@@ -242,6 +242,38 @@ def test_a_snoozed_incident_pages_only_when_the_snooze_is_over(receiver):
     assert receiver.events == ["trigger"]
 
 
+@pytest.mark.parametrize(
+    ("was_tried", "is_resolved", "events"),
+    [(False, False, ["trigger"]), (True, False, ["trigger"]), (False, True, []), (True, True, ["resolve"])],
+)
+def test_a_snooze_recalls_a_trigger_that_still_waits(receiver, was_tried, is_resolved, events):
+    destination(receiver, "pagerduty")
+    pk = loop("a").incident_id
+    if was_tried:  # It may have arrived, so its resolve is owed.
+        receiver.answers = [504]
+        deliver()
+    actions.snooze(pk, "ada", timezone.now() + timedelta(minutes=5))
+    deliver()
+    assert receiver.events == []
+    assert not news.is_due()
+    if is_resolved:
+        actions.resolve(pk, "ada")
+    later(minutes=6)
+    deliver()
+    deliver()
+    assert receiver.events == events
+    assert len({request.json["dedup_key"] for request in receiver.requests}) <= 1
+
+
+def test_a_snooze_recalls_no_trigger_that_another_incident_needs(receiver):
+    destination(receiver)
+    pk = loop("a").incident_id
+    loop("b", workflow="billing")
+    actions.snooze(pk, "ada", timezone.now() + timedelta(minutes=5))
+    deliver()
+    assert receiver.events == ["trigger"]
+
+
 def test_a_silence_resolves_the_alert_and_keeps_the_pattern_quiet(receiver):
     destination(receiver)
     dismissal.dismiss(loop("a").pk, "ada", silence_until=timezone.now() + timedelta(hours=1))

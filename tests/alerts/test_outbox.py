@@ -52,16 +52,37 @@ def test_a_report_goes_once_to_those_who_chose_it(receiver):
         destination(receiver, "pagerduty", gets_report=True)
 
 
-def test_a_passing_failure_is_retried_later_and_later_and_keeps_the_order(receiver):
+def test_a_passing_failure_is_retried_later_and_later(receiver):
     destination(receiver, gets_report=True)
-    report("1"), report("2")
+    report()
     receiver.answers = [503, 408, 429]
     for seconds in (2, 4, 8):
         deliver()
-        assert rest() >= seconds
+        wait = Delivery.objects.get().next_try_at - Destination.objects.get().last_failed_at
+        assert wait.total_seconds() >= seconds
+        assert rest() >= 2
     deliver()
-    assert [request.json["id"] for request in receiver.requests] == ["report-1"] * 4 + ["report-2"]
+    assert [request.json["id"] for request in receiver.requests] == ["report-day"] * 4
     assert not Destination.objects.get().is_failing
+
+
+@commits
+def test_a_message_that_keeps_failing_holds_up_only_its_own_incident(receiver):
+    destination(receiver)
+    stuck = loop("a").incident_id
+    Delivery.objects.update(attempts=10)
+    receiver.answers = [500]
+    deliver()
+    actions.resolve(stuck, "ada")
+    loop("again")
+    other = loop("b", tool="refund").incident_id
+    assert rest() < 120
+    Destination.objects.update(next_try_at=timezone.now())
+    outbox.deliver_due()
+    assert receiver.events == ["trigger"]
+    deliver()
+    told = [(one["event"], one["data"]["incidents"][0]["id"]) for one in receiver.taken]
+    assert told == [("trigger", other), ("trigger", stuck), ("resolve", stuck), ("trigger", stuck)]
 
 
 @pytest.mark.parametrize("as_date", [False, True])

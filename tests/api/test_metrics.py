@@ -7,7 +7,9 @@ from django.db.models import F
 from prometheus_client.parser import text_string_to_metric_families
 
 from monitor import tasks
-from monitor.models import Backlog, Key, Trace
+from monitor.alerts import destinations
+from monitor.models import Backlog, Delivery, Key, Trace
+from tests.support.destinations import Receiver, deliver, destination
 from tests.support.events import message, model_call
 from tests.support.incidents import loop
 from tests.support.ingest import store
@@ -49,6 +51,25 @@ def test_silence_and_lag_show(scrape):
     figures = scrape()
     assert figures["loopwatch_analysis_lag_seconds"] == 0
     assert [figures[f"loopwatch_part_up:{part}"] for part in ("broker", "worker", "chores")] == [1, 1, 1]
+
+
+def test_alerts_that_do_not_get_out_show(scrape):
+    def figures():
+        found = scrape()
+        return found["loopwatch_alert_wait_seconds"] // 3600, found["loopwatch_failing_destinations"]
+
+    with Receiver() as receiver:
+        one = destination(receiver)
+        assert figures() == (0, 0)
+        loop("a")
+        Delivery.objects.update(queued_at=F("queued_at") - timedelta(hours=1))
+        receiver.answers = [503, 404]
+        deliver()
+        assert figures() == (1, 1)
+        deliver()
+        assert figures() == (0, 1)
+        destinations.pause(one, "ada")
+        assert figures() == (0, 0)
 
 
 def test_the_fleet_is_counted_without_the_demo(scrape):

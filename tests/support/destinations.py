@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from loopwatch.stack.ports import free_port
 from monitor.alerts import outbox
-from monitor.models.alert import Destination
+from monitor.models.alert import Delivery, Destination
 
 SECRET = "s3cr3t-0f-the-destination"
 HOLD = "hold"  # An answer that does not come until the receiver stops.
@@ -127,5 +127,6 @@ def destination(server, kind="webhook", **fields):
 
 def deliver():
     """One round of the outbox, as if every wait between tries were over."""
-    Destination.objects.update(next_try_at=timezone.now())
+    for model in (Destination, Delivery):
+        model.objects.update(next_try_at=timezone.now())
     outbox.deliver_due()

@@ -5,7 +5,8 @@ from typing import Any
 
 from django import forms
 from django.contrib import messages
-from django.db.models import Count, Q
+from django.db.models import Count, Min, Q
+from django.db.models.functions import Greatest
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import path
@@ -84,8 +85,10 @@ class ChoicesForm(forms.Form):
 @needs(Role.ADMIN)
 @require_safe
 def alerts(request: HttpRequest) -> HttpResponse:
-    waiting = Count("deliveries", filter=Q(deliveries__state=Delivery.State.WAITING))
-    listed = list(Destination.objects.defer("settings").annotate(waiting=waiting).order_by("name", "pk"))
+    waits = Q(deliveries__state=Delivery.State.WAITING)
+    retried = Min("deliveries__next_try_at", filter=waits & Q(deliveries__attempts__gt=0))
+    figures = {"waiting": Count("deliveries", filter=waits), "next_try": Greatest("next_try_at", retried)}
+    listed = list(Destination.objects.defer("settings").annotate(**figures).order_by("name", "pk"))
     still_open = Alert.objects.filter(resolved_at=None).values_list("destination").annotate(Count("pk"))
     open_alerts = dict(still_open)
     recent = Delivery.objects.select_related("destination").defer("destination__settings").order_by("-pk")
