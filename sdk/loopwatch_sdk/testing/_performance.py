@@ -92,6 +92,7 @@ class Performance:
             if not thread.is_alive() or self._stage.overrun is None:
                 return
             ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(Runaway))
+        self._stage.is_given_up.set()
 
 
 def _cancel_all() -> None:

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 _SPARE_CALLS = 10
-_REFUSALS_BEFORE_PARKING = 100
+_QUICK_REFUSALS = 100
 
 
 class Runaway(BaseException):
@@ -42,6 +42,7 @@ class Stage:
         self.has_reached_loop = False
         self.overrun: str | None = None  # Why the orchestrator is being ended.
         self.is_over = threading.Event()
+        self.is_given_up = threading.Event()  # Every attempt to end the orchestrator has failed.
         self.thread: threading.Thread | None = None  # The orchestrator's.
         self._laps = laps
         self._refusals = 0
@@ -56,7 +57,8 @@ class Stage:
                 self.calls[part.name] += 1
                 return part.at(number)
             self._refusals += 1
-        if self._refusals > _REFUSALS_BEFORE_PARKING and threading.current_thread() is self.thread:
+        is_stubborn = self._refusals > _QUICK_REFUSALS and threading.current_thread() is self.thread
+        if is_stubborn and self.is_given_up.wait(0.1):
             # A bare `except:` swallows every signal. Its thread is a daemon, and costs nothing while it waits here.
             threading.Event().wait()
         raise Runaway(self.overrun)
