@@ -1,45 +1,63 @@
-"""Feeds stored events to the engine and stores what it finds. Any number of workers may run this at once."""
+"""Feeds stored events to the engine and stores what it finds. Any number of workers may run this at once.
+
+A round gives many traces a turn each, in one transaction with a fixed number of statements.
+"""
 
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import msgspec
-from django.db import connection, transaction
+import psycopg
+from django.db import InterfaceError, OperationalError, connection, transaction
 
-from monitor import detection, embedding, notices, outline
+from monitor import claims, detection, notices, set_aside
 from monitor.baselines import budget
-from monitor.events import Event
+from monitor.claims import Claim, Strikes
 from monitor.incidents import grouping
-from monitor.models import Analysis, Finding, StoredEvent, Workflow
-from monitor.rules import enforcement, milestones
+from monitor.models import Backlog, Finding, Workflow
+from monitor.rules import enforcement
+from monitor.turns import SAVE_AFTER_EVENTS, Notes, Stage, Stored, Turn
 
 logger = logging.getLogger(__name__)
 
-TRACES_PER_ROUND = 50
-EVENTS_PER_TRACE = 200  # In one round, so that a flood in one trace cannot keep the others waiting.
-EMBEDDINGS_PER_ROUND = 50  # Each takes about 10 ms, and no verdict of a round shows before all of it is done.
+# No verdict of a round shows before all of it is done, so each kind of work in it is bounded.
+TRACES_PER_ROUND = 100
+EVENTS_PER_ROUND = 2_000
+EVENTS_PER_TRACE = 200
+BYTES_PER_EVENT = 4_000  # A turn of larger events has fewer.
+EMBEDDINGS_PER_ROUND = 16  # Each takes about 10 ms.
 
-# A trace that has had a turn goes to the back of the line, however old its backlog is.
-_CLAIM = """
-    SELECT a.trace_id, a.cursor, a.state, (SELECT workflow FROM monitor_trace WHERE id = a.trace_id) AS workflow
-    FROM (SELECT trace_id, min(since) AS since FROM monitor_backlog GROUP BY trace_id) waiting
-    JOIN monitor_analysis a USING (trace_id)
-    ORDER BY greatest(waiting.since, a.advanced_at) LIMIT %s FOR NO KEY UPDATE OF a SKIP LOCKED
+# A wait for a lock must end before the task's time limit, which would count against the traces.
+_BEGIN = "SELECT set_config('jit', 'off', true), set_config('lock_timeout', '10s', true)"
+# A trace that is being removed is locked, or gone. Once it is locked here, its removal waits for the commit.
+_LOCK = """
+    SELECT trace_id, cursor, state, is_rebuilding, wants_model, stepped, failure,
+        (SELECT workflow FROM monitor_trace WHERE id = a.trace_id)
+    FROM monitor_analysis a WHERE trace_id = ANY(%s::bigint[]) FOR NO KEY UPDATE SKIP LOCKED
 """
 _EVENTS = """
-    SELECT a.trace_id, e.body FROM unnest(%s::bigint[], %s::bigint[]) AS a(trace_id, cursor), LATERAL (
-        SELECT position, body FROM monitor_event
-        WHERE trace_id = a.trace_id AND position >= a.cursor ORDER BY position LIMIT %s
-    ) e ORDER BY a.trace_id, e.position
+    SELECT turn.trace_id, e.position, CASE WHEN (
+        SELECT stage FROM monitor_set_aside WHERE trace_id = turn.trace_id AND position = e.position AND stage <> 'rule'
+    ) IS NULL THEN e.body END
+    FROM unnest(%s::bigint[], %s::bigint[], %s::int[], %s::int[]) AS turn(trace_id, start, events, bytes), LATERAL (
+        SELECT position, body, sum(octet_length(body)) OVER (ORDER BY position ROWS UNBOUNDED PRECEDING) AS total
+        FROM monitor_event WHERE trace_id = turn.trace_id AND position >= turn.start ORDER BY position LIMIT turn.events
+    ) e WHERE e.total - octet_length(e.body) < turn.bytes
 """
 _ADVANCE = """
     WITH moved AS (
-        UPDATE monitor_analysis a
-        SET cursor = new.cursor, state = new.state, graph = new.graph, advanced_at = clock_timestamp()
-        FROM unnest(%s::bigint[], %s::bigint[], %s::bytea[], %s::text[]) AS new(trace_id, cursor, state, graph)
-        WHERE a.trace_id = new.trace_id RETURNING a.trace_id, a.cursor
+        UPDATE monitor_analysis a SET
+            cursor = new.cursor, graph = coalesce(new.graph, a.graph), is_rebuilding = new.is_rebuilding,
+            state = CASE WHEN new.saves THEN new.state ELSE a.state END, wants_model = new.wants_model,
+            strikes = new.strikes, stepped = new.stepped, failure = '', leased_until = NULL
+        FROM unnest(
+            %s::bigint[], %s::bigint[], %s::text[], %s::bool[], %s::bool[], %b::bytea[], %s::bool[], %s::int[], %s::int[]
+        ) AS new(trace_id, cursor, graph, is_rebuilding, saves, state, wants_model, strikes, stepped)
+        WHERE a.trace_id = new.trace_id AND a.trace_id = ANY(%s::bigint[]) RETURNING a.trace_id, a.cursor
     )
     DELETE FROM monitor_backlog b USING moved WHERE b.trace_id = moved.trace_id AND b.until <= moved.cursor
 """
@@ -49,69 +67,116 @@ _FINDING_FIELDS = [
 ]
 
 
-class _Turn:
-    """One trace's share of a round's embeddings."""
+class _Row(NamedTuple):
+    pk: int
+    cursor: int
+    state: bytes
+    is_rebuilding: bool
+    wants_model: bool
+    stepped: int
+    failure: str
+    workflow: str
 
-    def __init__(self, share: int) -> None:
-        self._left = share
-        self._model = embedding.load()
-        self.embed = self._embed if self._model else None
+
+@dataclass
+class _Seat:
+    """A trace in a round."""
+
+    claim: Claim
+    row: _Row
+    turn: Turn
+    events: list[Stored] = field(default_factory=list)
 
     @property
-    def is_over(self) -> bool:
-        return self._left <= 0
+    def is_stepping(self) -> bool:
+        return self.claim.strikes >= Strikes.STEP
 
-    def _embed(self, text: str) -> bytes | None:
-        self._left -= 1
-        return self._model(text) if self._model else None
-
-
-class _Notes:
-    """What a round writes down event by event."""
-
-    def __init__(self) -> None:
-        self.outlines = outline.Writer()
-        self.milestones = milestones.Writer()
-
-    def save(self) -> None:
-        self.outlines.save()
-        self.milestones.save()
+    @property
+    def is_done(self) -> bool:
+        return self.turn.cursor >= self.claim.until
 
 
 def analyse(seconds: float) -> bool:
-    """Work off the backlog for about this long. Returns whether some of it may be left."""
+    """Work off the backlog for about this long. Returns whether some of it may be left.
+
+    Events that arrive during the last round are left to the next call. Chasing them would make for many small rounds,
+    which cost several times as much for each event.
+    """
     deadline = time.monotonic() + seconds
-    while _analyse_round():
-        if time.monotonic() > deadline:
-            return True
-    return False
-
-
-def _analyse_round() -> bool:
-    with transaction.atomic(), connection.cursor() as db:
-        claimed = list(Analysis.objects.raw(_CLAIM, [TRACES_PER_ROUND]))
+    while True:
+        claimed, others_wait = claims.take(TRACES_PER_ROUND, EMBEDDINGS_PER_ROUND)
         if not claimed:
             return False
-        pks = [analysis.pk for analysis in claimed]
-        db.execute(_EVENTS, [pks, [analysis.cursor for analysis in claimed], EVENTS_PER_TRACE])
-        bodies = defaultdict(list)
-        for pk, body in db.fetchall():
-            bodies[pk].append(body)
-        workflows = Workflow.by_name({analysis.workflow for analysis in claimed})
-        found: list[Finding] = []
-        notes = _Notes()
-        for analysis in claimed:
-            turn = _Turn(max(EMBEDDINGS_PER_ROUND // len(claimed), 1))
-            found += _advance(analysis, bodies[analysis.pk], _settings(workflows[analysis.workflow]), turn, notes)
-        found += budget.findings(pks)
-        notes.save()
-        db.execute(_ADVANCE, [pks, *([getattr(a, name) for a in claimed] for name in ("cursor", "state", "graph"))])
-        new_verdicts = grouping.store(found)  # Last, since other workers wait for its lock until the commit.
+        if _attempt(claimed) and not others_wait:
+            # Another worker may have had the notice of such events, and found their trace locked.
+            return Backlog.objects.filter(trace__in=[claim.pk for claim in claimed]).exists()
+        if time.monotonic() > deadline:
+            return True
+
+
+def _attempt(claimed: list[Claim]) -> bool:
+    """Run a round. Returns whether it did all that was waiting in these traces."""
+    try:
+        with transaction.atomic():
+            seats, new_verdicts = _round(claimed)
+    except Exception as error:
+        if _is_about_postgres(error):
+            claims.excuse(claimed)
+            raise
+        logger.exception("A round of analysis failed. Its traces will be tried one by one.")
+        claims.blame(claimed, error)
+        return False
+    pks = [seat.turn.pk for seat in seats]
     notices.tell_pages(pks)
     notices.tell_pages(new_verdicts, urgent=True)
-    # After the commit: ingest takes the commands' lock, and waits for findings that this round held.
-    enforcement.after_round(pks, {analysis.workflow for analysis in claimed})
-    return True
+    try:  # After the commit: ingest takes the commands' lock, and waits for findings that this round held.
+        enforcement.after_round(pks, {seat.row.workflow for seat in seats})
+    except Exception:
+        logger.exception("The rules failed after a round of analysis. The sweep will try them again.")
+    return all(seat.is_done for seat in seats)
+
+
+def _is_about_postgres(error: Exception) -> bool:
+    """An outage, a full disk, a deadlock and the like, as against a value that it cannot hold."""
+    is_too_large = isinstance(error.__cause__, psycopg.errors.ProgramLimitExceeded)
+    return isinstance(error, OperationalError | InterfaceError) and not is_too_large
+
+
+def _round(claimed: list[Claim]) -> tuple[list[_Seat], set[int]]:
+    """Returns the seats, and the traces that have a new verdict."""
+    notes = Notes()
+    if not (seats := _sit(claimed, notes)):
+        return [], set()
+    _read_events(seats)
+    _take_turns(seats)
+    notes.outlines.save()
+    notes.changes.save()
+    set_aside.record(notes.set_aside)
+    pks = [seat.turn.pk for seat in seats]
+    _query(_ADVANCE, *map(list, zip(*map(_advanced, seats), strict=True)), pks)
+    turns = [seat.turn for seat in seats]
+    found = [*_let_go(turns), *_found(turns), *budget.findings(pks)]
+    return seats, grouping.store(found)  # Last, since other workers wait for its lock until the commit.
+
+
+def _query(statement: str, *parameters: object) -> list[Any]:
+    """Django's own cursor would send and fetch each state as hexadecimal text."""
+    with connection.wrap_database_errors, psycopg.Cursor(connection.connection) as db:
+        db.execute(statement.encode(), parameters, binary=True)
+        return db.fetchall() if db.description else []
+
+
+def _sit(claimed: list[Claim], notes: Notes) -> list[_Seat]:
+    _query(_BEGIN)
+    rows = {row[0]: _Row(*row) for row in _query(_LOCK, [claim.pk for claim in claimed])}
+    names = {row.workflow for row in rows.values()}
+    workflows = Workflow.by_name(names)
+    settings = {name: _settings(workflows[name]) for name in names}
+    return [
+        _Seat(claim, row, Turn(row.pk, row.cursor, row.state, row.is_rebuilding, settings[row.workflow], notes))
+        for claim in claimed
+        if (row := rows.get(claim.pk))
+    ]
 
 
 def _settings(workflow: Workflow) -> detection.Settings:
@@ -119,53 +184,68 @@ def _settings(workflow: Workflow) -> detection.Settings:
     return msgspec.convert(chosen, detection.Settings)
 
 
-def _advance(
-    analysis: Analysis, bodies: list[str], settings: detection.Settings, turn: _Turn, notes: _Notes
-) -> Iterator[Finding]:
-    engine = detection.Engine.load(bytes(analysis.state), settings, embed=turn.embed)
-    if engine is None:
-        engine = detection.Engine(settings, embed=turn.embed)
-        yield from _rebuild(analysis, engine)
-    changed = {}
-    for body in bodies:
-        event = _feed(engine, body, analysis.pk)
-        notes.outlines.add(analysis.pk, engine.position - 1, event, engine.route)
-        for finding in engine.take_findings():
-            changed[finding.key] = finding
-            notes.milestones.add(analysis.pk, engine.position - 1, finding)
-        if turn.is_over:
-            break
-    for finding in changed.values():
-        fields = msgspec.to_builtins(finding)
-        yield Finding(trace_id=analysis.pk, key=finding.key, **{name: fields[name] for name in _FINDING_FIELDS})
-    analysis.cursor = engine.position
-    analysis.state = engine.dump()
-    analysis.graph = msgspec.json.encode(engine.graph()).decode()
+def _read_events(seats: list[_Seat]) -> None:
+    """Share out the round's events. What a small backlog leaves of its share goes to the larger ones."""
+    left, wanted = EVENTS_PER_ROUND, []
+    for number, seat in enumerate(sorted(seats, key=lambda seat: seat.claim.until - seat.turn.position)):
+        turn = seat.turn
+        fair = min(left // (len(seats) - number), EVENTS_PER_TRACE)
+        replay = min(turn.cursor - turn.position, SAVE_AFTER_EVENTS)
+        events = 1 if seat.is_stepping else max(min(seat.claim.until - turn.position, replay + fair), 1)
+        left -= min(events, fair)
+        wanted.append((turn.pk, turn.position, events, (replay + max(fair, 1)) * BYTES_PER_EVENT))
+    stored = defaultdict(list)
+    for pk, position, body in _query(_EVENTS, *map(list, zip(*wanted, strict=True))):
+        stored[pk].append((position, body))
+    for seat in seats:
+        seat.events = sorted(stored[seat.turn.pk])
 
 
-def _feed(engine: detection.Engine, body: str, trace_pk: int) -> Event:
-    """An event that crashes a detector is passed over. Raising would stall every trace of the round, for ever."""
-    event = StoredEvent.decode(body)
-    try:
-        engine.feed(event)
-    except Exception:
-        logger.exception("A detector failed on event #%d of trace %d.", engine.position - 1, trace_pk)
-    return event
+def _take_turns(seats: list[_Seat]) -> None:
+    """Those that have waited for the embedding model share it, and the others have what they leave."""
+    left, waiting = EMBEDDINGS_PER_ROUND, sum(seat.row.wants_model for seat in seats)
+    for seat in sorted(seats, key=lambda seat: not seat.row.wants_model):
+        turn = seat.turn
+        if not seat.events:  # Retention has removed them.
+            turn.skip_to(max(seat.claim.until, turn.cursor))
+        elif seat.claim.strikes == Strikes.PASS_OVER:
+            logger.error("Event #%d of trace %d is set aside: no turn got past it.", seat.events[0][0], turn.pk)
+            turn.pass_over(seat.events[0][0], Stage.TURN, seat.row.failure or "WorkerLost")
+        else:
+            turn.run(seat.events, left // max(waiting, 1))
+        left -= turn.embedded
+        waiting -= seat.row.wants_model
 
 
-def _rebuild(analysis: Analysis, engine: detection.Engine) -> Iterator[Finding]:
-    """Bring a new engine up to the cursor. What it finds on the way is stored already, and is left as it is.
+def _advanced(seat: _Seat) -> tuple[object, ...]:
+    """The columns of `_ADVANCE`."""
+    turn, strikes, stepped = seat.turn, Strikes.NONE, 0
+    if seat.claim.strikes == Strikes.PASS_OVER:
+        strikes = Strikes.NONE if seat.is_done else Strikes.ALONE  # The next event may well be of the same kind.
+    elif seat.is_stepping and not seat.is_done and seat.row.stepped < EVENTS_PER_TRACE + SAVE_AFTER_EVENTS:
+        strikes, stepped = Strikes.STEP, seat.row.stepped + 1
+    # A state that stayed behind after a turn that got no further than the cursor would be replayed for ever.
+    state = turn.state(always=seat.is_stepping or not seat.is_done)
+    saved = (state is not None, state or b"")
+    return turn.pk, turn.cursor, turn.graph(), turn.is_rebuilding, *saved, turn.wants_model, int(strikes), stepped
 
-    Yields the stored findings that it closes.
+
+def _found(turns: Sequence[Turn]) -> Iterator[Finding]:
+    for turn in turns:
+        for finding in turn.findings.values():
+            fields = msgspec.to_builtins(finding)
+            yield Finding(trace_id=turn.pk, key=finding.key, **{name: fields[name] for name in _FINDING_FIELDS})
+
+
+def _let_go(turns: Sequence[Turn]) -> Iterator[Finding]:
+    """Close the stored findings that a rebuilt engine does not hold.
+
+    It may be of another version, or have missed events that are gone. Nothing else would ever close such a finding,
+    and it would stay "safe to halt" for good. Those with negative keys are not the engine's.
     """
-    if analysis.cursor:
-        past = StoredEvent.objects.filter(trace_id=analysis.pk, position__lt=analysis.cursor).order_by("position")
-        for body in past.values_list("body", flat=True).iterator():
-            _feed(engine, body, analysis.pk)
-        held = [finding.key for finding in engine.take_findings() if finding.recovered_at is None]
-        # An engine of another version may not hold what the old one did. Nothing would ever close such a
-        # finding, and it would stay "safe to halt" for good. Those with negative keys are not the engine's.
-        stale = Finding.objects.filter(trace_id=analysis.pk, key__gte=0, recovered_at=None).exclude(key__in=held)
-        for finding in stale:
-            finding.recovered_at = analysis.cursor
-            yield finding
+    if rebuilt := {turn.pk: turn.rebuilt for turn in turns if turn.rebuilt}:
+        for finding in Finding.objects.filter(trace__in=rebuilt, key__gte=0, recovered_at=None):
+            position, held = rebuilt[finding.trace_id]
+            if finding.key != held:
+                finding.recovered_at = position
+                yield finding

@@ -14,6 +14,7 @@ from monitor import embedding
 from monitor.models import Backlog, Pulse
 
 WORKER_SILENCE = timedelta(seconds=6)  # The sweep runs every two.
+_SWEEP_LATE = timedelta(seconds=2.5)
 CHORES_SILENCE = timedelta(minutes=1)  # Slow destinations may hold its threads for a while.
 EMBEDDING_REPORT_GAP = timedelta(minutes=1)  # Finding out reads the whole model.
 _STARTED_AT = timezone.now()
@@ -56,6 +57,13 @@ def newest_event() -> datetime | None:
         return next((at for (at,) in cursor), None)
 
 
+def database_bytes() -> int:
+    """On disk, without the write-ahead log."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_database_size(current_database())")
+        return int(cursor.fetchone()[0])
+
+
 def failing_parts() -> list[str]:
     """Those of `database`, `broker` and `worker` that do not answer."""
     failing = [name for name, answers in (("database", database_answers), ("broker", broker_answers)) if not answers()]
@@ -82,6 +90,10 @@ def broker_answers() -> bool:
 def worker_answers() -> bool:
     """Whether a sweep has lately gone all the way from the scheduler through the broker to a worker."""
     return Pulse.objects.filter(part="worker", at__gt=Now() - WORKER_SILENCE).exists()
+
+
+def sweep_is_late() -> bool:
+    return not Pulse.objects.filter(part="worker", at__gt=Now() - _SWEEP_LATE).exists()
 
 
 def chores_answer() -> bool:

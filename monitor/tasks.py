@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from celery import shared_task
 
-from monitor import analysis, health, liveness, locks, notices, retention
+from monitor import analysis, health, liveness, locks, notices, retention, set_aside
 from monitor.alerts import outbox
 from monitor.baselines import rollups, watch
 from monitor.incidents import dismissal, settling
@@ -12,16 +12,18 @@ from monitor.reports import days, morning
 from monitor.rules import backtests, enforcement
 
 _SLICE_SECONDS = 1.0  # Then the task queues itself anew, so that other tasks get a turn.
+_TIME_LIMIT_SECONDS = 30  # Then Celery replaces the process. For a hang that `monitor.watchdog` cannot interrupt.
 
 
-@shared_task(name="loopwatch.analyse")
+@shared_task(name="loopwatch.analyse", time_limit=_TIME_LIMIT_SECONDS)
 def analyse() -> None:
     if analysis.analyse(_SLICE_SECONDS):
         notices.wake_workers()
-        _keep_time()  # The sweep may be stuck in the queue behind this work.
+        if health.sweep_is_late():  # It may be stuck in the queue behind this work.
+            _keep_time()
 
 
-@shared_task(name="loopwatch.sweep")
+@shared_task(name="loopwatch.sweep", time_limit=_TIME_LIMIT_SECONDS)
 def sweep() -> None:
     """Catch what a lost notice missed, and what only the clock can tell."""
     try:
@@ -53,7 +55,7 @@ def report() -> None:
 
 @shared_task(name="loopwatch.chores.expire")
 def expire() -> None:
-    _alone("expire", retention.expire)
+    _alone("expire", retention.expire, set_aside.expire)
 
 
 def _alone(job: str, *steps: Callable[[], object]) -> None:

@@ -72,13 +72,22 @@ class Engine:
 
     @property
     def position(self) -> int:
-        """How many events have been fed, which is the position of the next."""
+        """That of the next event."""
         return self._state.position
+
+    @property
+    def open_key(self) -> int | None:
+        """The key of the finding that still holds."""
+        return self._state.open.key if self._state.open else None
 
     @property
     def route(self) -> list[int]:
         """The nodes that the event last fed went through, as indexes into the graph's."""
         return [hop // MAX_NODES for hop in self._hops[:1]] + [hop % MAX_NODES for hop in self._hops]
+
+    def skip_to(self, position: int) -> None:
+        """Pass over the positions before this one, whose events are not to be had."""
+        self._state.position = max(self._state.position, position)
 
     def feed(self, event: Event) -> None:
         state, position = self._state, self._state.position

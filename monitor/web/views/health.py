@@ -4,14 +4,18 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from django.http import HttpRequest, HttpResponse
+from django.template.defaultfilters import filesizeformat, pluralize
+from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from monitor import health
-from monitor.models import Pulse
-from monitor.web.formats import age, duration
+from monitor import health, retention, set_aside
+from monitor.models import Pulse, SetAside
+from monitor.web.formats import age, count, duration
 from monitor.web.live import render_live
 
 TOLERATED_LAG = timedelta(seconds=10)
+RECENT = timedelta(days=1)  # For so long an event that was set aside is a warning.
+EVENTS_LISTED = 20
 
 
 class Check(NamedTuple):
@@ -24,17 +28,27 @@ class Check(NamedTuple):
 @require_safe
 def health_page(request: HttpRequest) -> HttpResponse:
     pulses = Pulse.objects.in_bulk()
+    events = list(set_aside.newest_first()[:EVENTS_LISTED])
     checks = [
         # The login and the query above have needed it. `/healthz` is what tells of a database that is down.
         Check("Database", "OK", "quiet", "Postgres answers. Events are stored and Halt works."),
+        _size(),
         _broker(),
         _worker(pulses.get("worker")),
         _chores(pulses.get("chores")),
         _analysis(),
+        _set_aside(events),
         _newest_event(),
         _embedding(pulses.get("embedding")),
     ]
-    return render_live(request, "health.html", {"checks": checks})
+    return render_live(request, "health.html", {"checks": checks, "set_aside": events})
+
+
+def _size() -> Check:
+    period = retention.kept_for()
+    kept = f"{count(period.days)} day{pluralize(period.days)}" if period else "ever"
+    detail = f"Events are kept for {kept}, as `LOOPWATCH_RETENTION_DAYS` sets."
+    return Check("Database size", filesizeformat(health.database_bytes()), "quiet", detail)
 
 
 def _broker() -> Check:
@@ -65,6 +79,17 @@ def _analysis() -> Check:
     if lag < TOLERATED_LAG:
         return Check("Analysis lag", "OK", "quiet", detail)
     return Check("Analysis lag", "Behind", "warning", f"{detail} If the workers run and this grows, add more.")
+
+
+def _set_aside(newest: list[SetAside]) -> Check:
+    if not newest:
+        return Check("Events set aside", "None", "quiet", "Analysis has failed on no event.")
+    total = SetAside.objects.count()
+    listed = f"The newest {len(newest)} are listed below. " if total > len(newest) else ""
+    detail = f"Analysis failed on {count(total)} event{pluralize(total)} and went on. {listed}See the worker's log."
+    return Check(
+        "Events set aside", count(total), "warning" if timezone.now() - newest[0].at < RECENT else "quiet", detail
+    )
 
 
 def _newest_event() -> Check:

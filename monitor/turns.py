@@ -1,0 +1,177 @@
+"""One trace's turn: its next events go through the engine. Nothing here touches the database.
+
+The engine's state is large, so it is saved only now and then, and a turn first replays the few events since. It is
+always saved after a change in a finding or a use of the embedding model, so that replay repeats neither.
+"""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import msgspec
+
+from monitor import detection, embedding, outline, watchdog
+from monitor.events import Event
+from monitor.models import SetAside, StoredEvent
+from monitor.rules import milestones
+
+logger = logging.getLogger(__name__)
+
+SAVE_AFTER_EVENTS = 12  # Replaying half as many costs about as much as saving does.
+SAVE_AFTER_CHARS = 24_000
+SHORT_TRACE = 200  # One that has ended keeps no state. If it goes on, a replay is quick.
+
+Stage = SetAside.Stage
+Stored = tuple[int, str | None]  # A position and its body, which is None once it has been set aside.
+
+
+@dataclass
+class Notes:
+    """What the turns of a round write down event by event."""
+
+    outlines: outline.Writer = field(default_factory=outline.Writer)
+    changes: milestones.Writer = field(default_factory=milestones.Writer)
+    set_aside: list[SetAside] = field(default_factory=list)
+
+
+class _OutOfEmbeddings(Exception):
+    pass
+
+
+class _Vectors:
+    """A turn's embeddings. They are kept, so that going back embeds nothing twice."""
+
+    def __init__(self) -> None:
+        self.made: dict[str, bytes | None] = {}
+        self.allowed = 0
+        self.model = embedding.load()
+
+    def embed(self, text: str) -> bytes | None:
+        if self.model and text not in self.made:
+            if len(self.made) >= self.allowed:
+                raise _OutOfEmbeddings
+            self.made[text] = self.model(text)
+        return self.made.get(text)
+
+
+class Turn:
+    def __init__(
+        self, pk: int, cursor: int, state: bytes, is_rebuilding: bool, settings: detection.Settings, notes: Notes
+    ) -> None:
+        self.pk = pk
+        self.cursor = cursor
+        self.findings: dict[int, detection.Finding] = {}  # Those that changed, by key.
+        self.wants_model = False
+        self.rebuilt: tuple[int, int | None] | None = None  # Where a rebuild ended, and the key that held there.
+        self._settings, self._notes = settings, notes
+        self._vectors = _Vectors()
+        self._embed = self._vectors.embed if self._vectors.model else None
+        engine = self._load(state)
+        self._engine = engine or self._new_engine()
+        self.is_rebuilding = cursor > 0 and (is_rebuilding or engine is None)
+        self._must_save = engine is None or self.is_rebuilding
+        self._safe_state = state if engine else b""  # What the engine goes back to, before it is fed `_fed` again.
+        self._fed: list[tuple[int, Event]] = []
+        self._saved_at, self._chars = self.position, 0
+        self._stage = Stage.READING
+        self._has_logged = self._has_ended = False
+
+    @property
+    def position(self) -> int:
+        """That of the next event that the engine needs."""
+        return self._engine.position
+
+    @property
+    def embedded(self) -> int:
+        return len(self._vectors.made)
+
+    def run(self, events: Iterable[Stored], embeddings: int) -> None:
+        """Analyse these events, or those before the first that needs more embeddings than allowed."""
+        self._vectors.allowed = embeddings
+        rest = iter(events)
+        while not self._run_until_failure(rest):
+            pass
+
+    def pass_over(self, position: int, stage: Stage, error_class: str) -> None:
+        self._notes.set_aside.append(
+            SetAside(trace_id=self.pk, position=position, stage=stage, error_class=error_class)
+        )
+        self.skip_to(position + 1)
+
+    def skip_to(self, position: int) -> None:
+        self._must_save |= position > self.position
+        self._reach(position)
+
+    def state(self, *, always: bool = False) -> bytes | None:
+        """The state to store, or None if the stored one will do."""
+        if self._has_ended and self.position == self.cursor <= SHORT_TRACE and not always:
+            return b""
+        is_far = self.position - self._saved_at >= SAVE_AFTER_EVENTS or self._chars >= SAVE_AFTER_CHARS
+        return self._engine.dump() if always or is_far or self._must_save or self.findings or self.embedded else None
+
+    def graph(self) -> str | None:
+        """As JSON, or None while the engine is behind the cursor."""
+        return msgspec.json.encode(self._engine.graph()).decode() if self.position == self.cursor else None
+
+    def _run_until_failure(self, events: Iterator[Stored]) -> bool:
+        """Returns whether the turn is over."""
+        position = None
+        try:
+            with watchdog.watching():
+                for position, body in events:
+                    self._reach(position)
+                    if body is not None:
+                        self._feed(position, body)
+                    self._reach(position + 1)
+        except _OutOfEmbeddings:
+            self._go_back()
+            self.wants_model = True
+        except (Exception, watchdog.TookTooLong) as error:
+            if position is None:
+                raise
+            if not self._has_logged:
+                logger.exception("Event #%d of trace %d is set aside.", position, self.pk)
+            self._has_logged = True
+            self._go_back()
+            self.pass_over(position, self._stage, type(error).__name__)
+            return False
+        return True
+
+    def _feed(self, position: int, body: str) -> None:
+        self._stage = Stage.READING
+        event = StoredEvent.decode(body)
+        self._stage = Stage.DETECTOR
+        self._engine.feed(event)
+        findings = self._engine.take_findings()
+        if position >= self.cursor:
+            self._stage = Stage.OUTLINE
+            self._notes.outlines.add(self.pk, position, event, self._engine.route)
+        if not self.is_rebuilding:  # What a rebuild finds on the way is stored already, and is left as it is.
+            for finding in findings:
+                self.findings[finding.key] = finding
+                self._notes.changes.add(self.pk, position, finding)
+        self._fed.append((position, event))
+        self._chars += len(body)
+        self._has_ended = event.kind == "end"
+
+    def _reach(self, position: int) -> None:
+        self._engine.skip_to(position)
+        if position >= self.cursor:
+            if self.is_rebuilding:
+                self.is_rebuilding, self.rebuilt = False, (self.cursor, self._engine.open_key)
+            self.cursor = position
+
+    def _go_back(self) -> None:
+        """Undo an event that was fed only in part, so that it leaves no mark on later findings."""
+        self._engine = self._load(self._safe_state) or self._new_engine()
+        for position, event in self._fed:
+            self._engine.skip_to(position)
+            self._engine.feed(event)
+            self._engine.take_findings()
+        self._safe_state, self._fed = self._engine.dump(), []
+
+    def _load(self, state: bytes) -> detection.Engine | None:
+        return detection.Engine.load(state, self._settings, embed=self._embed)
+
+    def _new_engine(self) -> detection.Engine:
+        return detection.Engine(self._settings, embed=self._embed)
