@@ -1,7 +1,11 @@
+from datetime import UTC, datetime
+
 import pytest
+from genai_prices import Usage
+from genai_prices.data_snapshot import get_snapshot
 
 from monitor.events import Event
-from monitor.pricing import is_unpriced, price
+from monitor.pricing import _Tariff, is_unpriced, price
 
 
 def call(model, **fields):
@@ -41,3 +45,18 @@ def test_an_unknown_cost_is_unpriced(fields):
 
 def test_a_call_that_failed_before_using_tokens_is_not_unpriced():
     assert not is_unpriced(call("gpt-4o", input_tokens=None, output_tokens=None, error="429"))
+
+
+def test_remembered_rates_give_the_librarys_own_answer_for_every_model():
+    usages = [(0, 0, 0), (0, 7, 0), (1234, 56, 789), (200_000, 5, 0), (200_001, 5, 100), (10**7, 10**7, 10**6)]
+    times = [datetime(2024, 1, 1, 3, tzinfo=UTC), datetime(2026, 12, 1, 20, tzinfo=UTC)]
+    for provider in get_snapshot().providers:
+        for model in provider.models:
+            tariff = _Tariff(model)
+            for when in times if isinstance(model.prices, list) else times[:1]:
+                for inputs, outputs, cached in usages:
+                    usage = Usage(input_tokens=inputs, output_tokens=outputs, cache_read_tokens=cached)
+                    expected = model.calc_price(usage, provider, genai_request_timestamp=when).total_price
+                    tokens = {"input_tokens": inputs, "output_tokens": outputs, "cached_tokens": cached}
+                    event = Event(trace_id="t", kind="llm", ts=when.timestamp(), **tokens)
+                    assert tariff.cost(event) == (float(expected) or None), (model.id, usage)
