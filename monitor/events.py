@@ -3,6 +3,7 @@
 import hashlib
 import math
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
@@ -42,6 +43,7 @@ class Event(msgspec.Struct, kw_only=True, omit_defaults=True):
     framework: str | None = None
     agent: str | None = None
     dropped: Count | None = None  # Events of this trace that the sender lost since its last one.
+    shed: bool | None = None  # Its text was given up in a flood, so it shows neither progress nor a repeat.
 
     max_steps: Count | None = None
     metadata: Any = None
@@ -75,6 +77,9 @@ _NAMES = frozenset(
     {"id", "workflow", "version", "environment", "session_id", "framework", "agent", "to", "role"}
     | {"model", "prompt_hash", "tool", "call_id", "batch"}
 )
+_COUNTS = frozenset({"input_tokens", "output_tokens", "cached_tokens"})
+_TEXTS = ("content", "args", "result", "error", "metadata")
+_PLAIN_CHARS = dict.fromkeys(_NAMES, limits.NAME_CHARS) | dict.fromkeys(_TEXTS, limits.VALUE_CHARS)
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _LEAP_SECOND = re.compile(r"(?<=[T ]\d\d:\d\d:)60")
 _YEAR_9999 = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
@@ -85,11 +90,12 @@ def clean_event(raw: object) -> Event:
     """Turn parsed JSON into an event that is safe to store, or raise `InvalidEvent`."""
     if not isinstance(raw, dict):
         raise InvalidEvent("an event must be a JSON object")
-    fields = {
-        name: _clean_field(name, value)
-        for name, value in raw.items()
-        if name in _FIELDS and value is not None and not _is_non_finite(value)
-    }
+    fields = {}
+    for name, value in raw.items():
+        if type(value) is str and 0 < len(value) <= _PLAIN_CHARS.get(name, 0):  # Most fields, by the short way.
+            fields[name] = clean_text(value)
+        elif value is not None and name in _FIELDS and not _is_non_finite(value):
+            fields[name] = _clean_field(name, value)
     try:
         return msgspec.convert(fields, Event, strict=False)
     except msgspec.ValidationError as error:
@@ -98,8 +104,12 @@ def clean_event(raw: object) -> Event:
 
 def clean_text(text: str) -> str:
     """Replace what Postgres and UTF-8 cannot hold: NUL and lone surrogates."""
-    if text.isascii() and "\x00" not in text:
-        return text
+    if "\x00" not in text:
+        if text.isascii():
+            return text
+        with suppress(UnicodeEncodeError):  # Several times faster than the search below.
+            text.encode()
+            return text
     return _UNSTORABLE.sub("\ufffd", text)
 
 
@@ -107,9 +117,17 @@ def cut(text: str, limit: int) -> str:
     """Shorten text to `limit` characters, ending in a marker that keeps different texts different."""
     if len(text) <= limit:
         return text
-    digest = hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
-    marker = f"[loopwatch:cut chars={len(text)} hash={digest}]"
+    marker = f"[loopwatch:cut chars={len(text)} hash={_digest(text)}]"
     return text[: limit - len(marker)] + marker
+
+
+def without_text(event: Event) -> Event:
+    """The event with a marker in place of each text. Its names, time, tokens and cost stay."""
+    texts = {name: as_text(value) for name in _TEXTS if (value := getattr(event, name))}
+    if not texts:
+        return event
+    markers: dict[str, Any] = {name: f"[loopwatch:hidden hash={_digest(text)}]" for name, text in texts.items()}
+    return msgspec.structs.replace(event, shed=True, **markers)
 
 
 def as_text(value: object) -> str:
@@ -117,7 +135,13 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
+def _digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+
+
 def _clean_field(name: str, value: object) -> object:
+    if name in _COUNTS and type(value) is int:
+        return value
     if name in _NAMES:
         return cut(as_text(_clean_value(value)), limits.NAME_CHARS) or None
     match name:
@@ -151,7 +175,7 @@ def _clean_trace_id(name: str, value: object) -> str:
 def _clean_value(value: object, depth: int = 0) -> object:
     if isinstance(value, str):
         return clean_text(value)
-    if not isinstance(value, dict | list):
+    if not isinstance(value, (dict, list)):
         return str(value) if _is_non_finite(value) else value
     if depth >= limits.NESTING:
         raise InvalidEvent(f"a value is nested deeper than the limit of {limits.NESTING} levels")

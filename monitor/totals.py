@@ -1,6 +1,7 @@
 """How events move a trace's row: its description, totals, open waits and end."""
 
 from datetime import UTC, datetime
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -11,6 +12,7 @@ from monitor.models.trace import Wait
 from monitor.pricing import is_unpriced
 
 _DESCRIPTION = ("workflow", "version", "environment", "session_id", "parent_trace_id", "framework", "prompt_hash")
+_description_of = attrgetter(*_DESCRIPTION)
 _MAX_WAITS = 100
 _MAX_CLIENTS = 16
 _ERROR_CHARS = 2000
@@ -56,7 +58,7 @@ class Totals(msgspec.Struct):
 
     def add(self, event: Event, now: datetime) -> list[Wait]:
         """Returns the overdue waits that this event shows to be over."""
-        overdue = [wait for wait in self.waits if wait.overdue]
+        overdue = [wait for wait in self.waits if wait.overdue] if self.waits else []
         if not self.events and event.ts and _OLDEST_TS <= event.ts <= now.timestamp():
             self.first_ts = datetime.fromtimestamp(event.ts, UTC)
         self.events += 1
@@ -73,7 +75,7 @@ class Totals(msgspec.Struct):
             self.burn = burn.add(self.burn, now, 1, 0, 0.0)
         if self.ended_at is None:
             self._move_on(event, now)
-        if self.status not in ("running", "completed"):  # A run that is cut short has not recovered.
+        if not overdue or self.status not in ("running", "completed"):  # A run that is cut short has not recovered.
             return []
         return [wait for wait in overdue if wait not in self.waits]
 
@@ -82,9 +84,10 @@ class Totals(msgspec.Struct):
             self.client_ids = [*self.client_ids, client_id][-_MAX_CLIENTS:]
 
     def _describe(self, event: Event) -> None:
-        for name in _DESCRIPTION:
-            if (value := getattr(event, name)) and not getattr(self, name):
-                setattr(self, name, value)
+        if any(values := _description_of(event)):
+            for name, value in zip(_DESCRIPTION, values, strict=True):
+                if value and not getattr(self, name):
+                    setattr(self, name, value)
         for name in filter(None, (event.agent, event.to, event.tool)):
             if len(self.names) < _NAMES_CHARS and name not in self.names:
                 self.names += f"{name}\n"

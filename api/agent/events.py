@@ -8,7 +8,7 @@ from typing import Any
 from api.agent.http import Request, Response, aside, json_object, json_response
 from api.agent.rate import TraceRates
 from api.errors import Refused
-from monitor import ingest, limits
+from monitor import intake, limits
 from monitor.clients import clean_client
 from monitor.db import Pool
 from monitor.events import Event, InvalidEvent, clean_event
@@ -30,10 +30,7 @@ async def receive_events(request: Request, pool: Pool) -> Response:
     try:
         events, rejected = await aside(size, _clean, batch, [owner in limited for owner in owners])
         del batch
-        accepted = 0
-        if events:
-            async with pool.connection() as db:
-                accepted = await ingest.store(db, events, clean_client(body.get("client")))
+        accepted = await intake.of(pool).store(events, clean_client(body.get("client")))
     except BaseException:  # Retries during an outage must not use up the burst that the backlog will need.
         _rates.charge({owner: -count for owner, count in charged.items()})
         raise

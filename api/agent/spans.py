@@ -8,10 +8,12 @@ from api.errors import Refused
 from api.otlp import wire
 from api.otlp.conventions import Reading, read_export
 from api.otlp.runs import events_of
-from monitor import ingest, limits
+from monitor import ingest, intake
 from monitor.db import Connection, Pool
 from monitor.events import Event
 from monitor.totals import Totals
+
+_INLINE_BYTES = 256 * 1024  # Reading more takes long enough to hold up a halt that this process has to deliver.
 
 
 async def receive_spans(request: Request, pool: Pool) -> Response:
@@ -19,12 +21,12 @@ async def receive_spans(request: Request, pool: Pool) -> Response:
     if content_type is None:
         raise Refused(415, f"The Content-Type must be {wire.PROTOBUF} or {wire.JSON}.")
     body = await request.body()
-    if len(body) > limits.MIB:  # Reading it takes long enough to hold up a halt that this process has to deliver.
+    if len(body) > _INLINE_BYTES:
         traces, rejections = await asyncio.to_thread(read_body, body, content_type)
     else:
         traces, rejections = read_body(body, content_type)
     if traces:
-        async with pool.connection() as db:
+        async with intake.of(pool).turn(traces.keys()) as db:
             await store_readings(db, traces)
     return Response(wire.success(rejections, content_type), content_type=content_type)
 
