@@ -158,7 +158,7 @@ class _Run:
 
     def _record(self, request: _Request, result: Outcome | None, ts: float | None) -> None:
         event_id = request.span or request.id
-        event = Event(trace_id=self._trace_id, kind="tool", args=parsed(request.args), result=_unknown(event_id))
+        event = Event(trace_id=self._trace_id, kind="tool", args=_arguments(request), result=_unknown(event_id))
         if result:
             value = outcome(result.value).value
             fields = {"error": value or "The tool failed."} if result.failed else {"result": value}
@@ -184,7 +184,7 @@ class _Run:
                 return
             self.memory.requests.remove(request)
             event.batch, event.call_id = request.batch, event.call_id or request.call_id
-            event.args = parsed(request.args) if event.args is None else event.args
+            event.args = _arguments(request) if event.args is None else event.args
         else:
             self._join_batch(reading, event)
         if is_bare and not event.error:
@@ -225,6 +225,14 @@ class _Run:
         end = Event(trace_id=self._trace_id, kind="end", id=f"{root.id}:end", ts=root.end, error=cap or root.error)
         end.status = "cap_hit" if cap else "failed" if root.error else "completed"
         self.events.append(end)
+
+
+def _arguments(request: _Request) -> object:
+    """Cleaned again: a text may have become JSON by its first cleaning, and then hold anything."""
+    try:
+        return clean_event({"trace_id": "-", "kind": "tool", "args": parsed(request.args)}).args
+    except InvalidEvent:
+        return request.args
 
 
 def _unknown(seed: str) -> str:

@@ -33,7 +33,7 @@ def first(attributes: Attributes, *keys: str) -> Any:
 
 def name(attributes: Attributes, *keys: str) -> str | None:
     for key in keys:
-        if (value := attributes.get(key)) and isinstance(value, str | int) and value != _REDACTED:
+        if (value := attributes.get(key)) and isinstance(value, (str, int)) and value != _REDACTED:
             return str(value)
     return None
 

@@ -1,19 +1,19 @@
 """OTLP's two encodings: requests in, answers out."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import DecodeError, Message
 from google.rpc.status_pb2 import Status
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
-    ExportTraceServiceRequest,
-    ExportTraceServiceResponse,
-)
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
+from opentelemetry.proto.trace.v1.trace_pb2 import Span as RawSpan
 
 from api.errors import Refused
+from api.otlp import envelope
 from monitor import limits
 from monitor.events import clean_text
 
@@ -23,6 +23,7 @@ JSON = "application/json"
 Attributes = dict[str, Any]
 
 _ERROR = 2
+_M = TypeVar("_M", bound=Message)
 
 
 class Span(msgspec.Struct):
@@ -46,35 +47,26 @@ class Export(NamedTuple):
 
 
 def read_protobuf(body: bytes) -> Export:
+    """Span by span. Parsed whole, a body would be lost for one bad span, and fill the memory before it was counted."""
     try:
-        request = ExportTraceServiceRequest.FromString(body)
+        groups = envelope.split(body)
+    except envelope.TooLarge as error:
+        raise Refused(413, str(error)) from None
     except DecodeError:
         raise Refused(400, "The body is not an ExportTraceServiceRequest in protobuf.") from None
-    _check_size(len(scoped.spans) for group in request.resource_spans for scoped in group.scope_spans)
     export = Export([], [])
-    for group in request.resource_spans:
-        resource = _attributes(group.resource.attributes)
-        for scoped in group.scope_spans:
-            scope = scoped.scope.name
+    for group in groups:
+        try:
+            resource = _attributes(_parse(Resource, group.resource).attributes)
+        except ValueError as error:
+            export.rejections.extend(str(error) for scoped in group.scopes for _ in scoped.spans)
+            continue
+        for scoped in group.scopes:
             for raw in scoped.spans:
                 try:
-                    ids = _ids(raw.trace_id, raw.span_id, raw.parent_span_id)
+                    export.spans.append(_protobuf_span(_parse(RawSpan, raw), scoped.name, resource))
                 except ValueError as error:
                     export.rejections.append(str(error))
-                    continue
-                span = Span(
-                    *ids,
-                    name=raw.name,
-                    start=raw.start_time_unix_nano,
-                    end=raw.end_time_unix_nano,
-                    attributes=_attributes(raw.attributes),
-                    events=[(event.name, _attributes(event.attributes)) for event in raw.events],
-                    failure=raw.status.message if raw.status.code == _ERROR else None,
-                    dropped_attributes=raw.dropped_attributes_count > 0,
-                    scope=scope,
-                    resource=resource,
-                )
-                export.spans.append(span)
     return export
 
 
@@ -83,9 +75,12 @@ def read_json(body: dict[str, Any]) -> Export:
     export = Export([], [])
     try:
         groups = msgspec.convert(body, _Request, strict=False).resource_spans or []
-        _check_size(len(scoped.spans or ()) for group in groups for scoped in group.scope_spans or ())
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise Refused(400, f"The body is nested far deeper than the limit of {limits.NESTING} levels.") from None
+    except ValueError as error:
         raise Refused(400, clean_text(f"The body is not an ExportTraceServiceRequest: {error}")) from None
+    if sum(len(scoped.spans or ()) for group in groups for scoped in group.scope_spans or ()) > limits.EVENTS_PER_BATCH:
+        raise Refused(413, envelope.TOO_MANY_SPANS)
     for group in groups:
         resource = _json_attributes(group.resource.attributes if group.resource else None)
         for scoped in group.scope_spans or ():
@@ -93,7 +88,9 @@ def read_json(body: dict[str, Any]) -> Export:
             for raw in scoped.spans or ():
                 try:
                     export.spans.append(_json_span(msgspec.convert(raw, _Span, strict=False), scope, resource))
-                except (ValueError, RecursionError) as error:
+                except RecursionError:
+                    export.rejections.append(f"a value is nested deeper than the limit of {limits.NESTING} levels")
+                except ValueError as error:
                     export.rejections.append(str(error))
     return export
 
@@ -115,9 +112,30 @@ def _encode(message: Message, content_type: str) -> bytes:
     return msgspec.json.encode(MessageToDict(message)) if content_type == JSON else message.SerializeToString()
 
 
-def _check_size(counts: Iterable[int]) -> None:
-    if sum(counts) > limits.EVENTS_PER_BATCH:
-        raise Refused(413, f"The body is over the limit of {limits.EVENTS_PER_BATCH} spans.")
+def _parse(kind: type[_M], encoded: bytes | memoryview) -> _M:
+    try:
+        return kind.FromString(encoded)  # type: ignore[arg-type]
+    except DecodeError:
+        raise ValueError(
+            "a span or its resource is damaged, has text that is not UTF-8, "
+            "or is nested deeper than protobuf's limit of 100 messages"
+        ) from None
+
+
+def _protobuf_span(raw: RawSpan, scope: str, resource: Attributes) -> Span:
+    status = raw.status
+    return Span(
+        *_ids(raw.trace_id, raw.span_id, raw.parent_span_id),
+        name=raw.name,
+        start=raw.start_time_unix_nano,
+        end=raw.end_time_unix_nano,
+        attributes=_attributes(raw.attributes),
+        events=[(event.name, _attributes(event.attributes)) for event in raw.events],
+        failure=status.message if status.code == _ERROR else None,
+        dropped_attributes=raw.dropped_attributes_count > 0,
+        scope=scope,
+        resource=resource,
+    )
 
 
 def _ids(trace: bytes, span: bytes, parent: bytes) -> tuple[str, str, str]:
