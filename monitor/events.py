@@ -124,7 +124,7 @@ def cut(text: str, limit: int) -> str:
 def without_text(event: Event) -> Event:
     """The event with a marker in place of each text. Its names, time, tokens and cost stay."""
     texts = {name: as_text(value) for name in _TEXTS if (value := getattr(event, name))}
-    if not texts:
+    if not texts and event.kind not in STEP_KINDS:
         return event
     markers: dict[str, Any] = {name: f"[loopwatch:hidden hash={_digest(text)}]" for name, text in texts.items()}
     return msgspec.structs.replace(event, shed=True, **markers)

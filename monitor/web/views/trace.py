@@ -12,7 +12,7 @@ from django.shortcuts import get_object_or_404
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
-from monitor import liveness, outline, retention
+from monitor import limits, liveness, outline, retention
 from monitor.detection import Edge, Graph, Node
 from monitor.events import clean_text
 from monitor.models import Client, Finding, Trace, Workflow
@@ -61,6 +61,7 @@ def trace_page(request: HttpRequest, trace_id: str) -> HttpResponse:
         "trace": trace,
         "verdict": verdict,
         "other_findings": [finding for finding in trace.findings.all() if finding != verdict],
+        "text_limit": limits.TEXT_EVENTS_PER_TRACE,
         "waits": trace.open_waits,
         "heartbeat": liveness.last_heartbeat(trace) if trace.is_open else None,
         "patience": Workflow.by_name([trace.workflow])[trace.workflow].patience,
