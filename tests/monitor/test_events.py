@@ -85,3 +85,19 @@ def test_any_json_is_rejected_or_reads_back_from_storage_unchanged(fields):
 @pytest.mark.parametrize("ts", ["2016-12-31T23:59:60Z", "2016-12-31t15:59:60.0-08:00"])
 def test_a_leap_second_is_the_second_after(ts):
     assert clean_event({"trace_id": "t", "kind": "start", "ts": ts}).ts == 1483228800
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(
+    st.sampled_from(Event.__struct_fields__), st.sampled_from([1, limits.NESTING, 65, 5000]), st.booleans(), any_text
+)
+def test_any_field_nested_at_any_depth_is_rejected_or_storable(name, depth, as_object, value):
+    for _ in range(depth):
+        value = {"\x00": value} if as_object else [value]
+    try:
+        body = msgspec.json.encode(clean(**{name: value}))
+    except InvalidEvent as error:
+        assert name in str(error) or (depth > limits.NESTING and f"limit of {limits.NESTING}" in str(error))
+    else:
+        assert depth <= limits.NESTING
+        assert b"\\u0000" not in body
