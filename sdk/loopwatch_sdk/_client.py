@@ -81,7 +81,7 @@ class Client:
     def exit(self) -> None:
         if not self._has_exited:
             self._has_exited = True
-            if not self.sender.flush(EXIT_SECONDS, until_failure=True):
+            if not self.sender.finish(EXIT_SECONDS):
                 self.sender.report_unsent()
 
 

@@ -13,8 +13,8 @@ from ._wire import TEXT_FIELDS
 NAME_CHARS = 200
 _TEXTS = frozenset(TEXT_FIELDS)
 _COUNTS = frozenset({"input_tokens", "output_tokens", "cached_tokens", "context_window", "max_steps"})
-_LARGEST_COUNT = 1_000_000_000
-_LARGEST_USD = 1_000_000
+LARGEST_COUNT = 1_000_000_000
+LARGEST_USD = 1_000_000
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -63,7 +63,7 @@ def _read_number(name: str, value: Any) -> float | None:
         number = float(value)
     except Exception:
         number = -1
-    if 0 <= number <= (_LARGEST_USD if name == "cost_usd" else _LARGEST_COUNT):
+    if 0 <= number <= (LARGEST_USD if name == "cost_usd" else LARGEST_COUNT):
         return number if name == "cost_usd" else int(number)
     warn_once(name, "Loopwatch: %s must be a plausible number from 0 up. It was left out.", name)
     return None

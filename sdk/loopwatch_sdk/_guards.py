@@ -52,11 +52,13 @@ class Guards:
         self._agreed: set[str | None] = set()
 
     def admit_step(self) -> Flag | None:
-        return self._check_steps(next(self._begun_steps))
+        begun = next(self._begun_steps)
+        return None if self.limits.max_steps is None else self._check_steps(begun)
 
     def count_step(self, event: dict[str, Any], size: int, is_admitted: bool, may_repeat: bool = False) -> Flag | None:
         self.steps += 1
-        over_cap = self._check_steps(self.steps) if is_admitted else self.admit_step()
+        steps = self.steps if is_admitted else next(self._begun_steps)
+        over_cap = None if self.limits.max_steps is None else self._check_steps(steps)
         if self.limits.consensus and event.get("final"):
             self._agreed.add(event.get("agent"))
             if len(self._agreed) >= self.limits.consensus:
@@ -77,9 +79,10 @@ class Guards:
         is_exact = self.limits.max_repeats is not None
         if self._has_warned and not is_exact:
             return None
-        parts = list(map(event.get, _IDENTITY))
-        # For the warning alone the quickest way will do, though it tells reordered keys apart.
-        identity = hash(repr(parts) if size < _PRINTED_BELOW and not is_exact else _identify(parts, is_exact))
+        if size < _PRINTED_BELOW and not is_exact:
+            identity = _quick_identity(event)
+        else:
+            identity = hash(_identify(list(map(event.get, _IDENTITY)), is_exact))
         self._recent.append(identity)
         repeats = self._recent.count(identity)
         if repeats > 1 and not self._has_warned:
@@ -87,13 +90,22 @@ class Guards:
             step = f"call of {event.get('tool')!r}" if event["kind"] == "tool" else event["kind"]
             by = f" by {event['agent']!r}" if "agent" in event else ""
             logger.warning("Loopwatch: trace %r repeated an identical %s%s.", self._trace_id, step, by)
-        return self._check("max_repeats", self.limits.max_repeats, "repeats", repeats)
+        return self._check("max_repeats", self.limits.max_repeats, "repeats", repeats) if is_exact else None
 
     def _check(self, name: str, limit: float | None, unit: str, used: float) -> Flag | None:
         if limit is None or used <= limit:
             return None
         payload = {"error": f"{name}_exceeded", "trace_id": self._trace_id, name: limit, unit: used}
         return Flag("cap_hit", name, self._trace_id, payload)
+
+
+def _quick_identity(event: dict[str, Any]) -> int:
+    """For the warning alone the quickest way will do, though it tells reordered keys apart."""
+    get = event.get
+    outcome = get("result", get("content"))
+    text = outcome if type(outcome) is str else (repr(outcome),)
+    error = repr(event["error"]) if "error" in event else None
+    return hash((event["kind"], get("agent"), get("to"), get("tool"), repr(get("args")), text, error))
 
 
 def _identify(value: Any, is_exact: bool) -> object:

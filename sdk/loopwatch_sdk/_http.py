@@ -28,8 +28,15 @@ codecs.lookup("idna")
 
 
 class RequestFailed(Exception):
-    def __init__(self, cause: str, status: int | None = None, retry_after: float | None = None) -> None:
+    def __init__(
+        self,
+        cause: str,
+        status: int | None = None,
+        retry_after: float | None = None,
+        answer: dict[str, Any] | None = None,
+    ) -> None:
         super().__init__(cause)
+        self.answer = answer or {}
         self.status = status
         self.retry_after = retry_after
 
@@ -116,4 +123,4 @@ def _refusal(status: int, answer: dict[str, Any], headers: Any) -> RequestFailed
         retry_after = min(urllib3.Retry().parse_retry_after(headers["Retry-After"]), _LONGEST_RETRY_AFTER)
     except (KeyError, urllib3.exceptions.InvalidHeader):
         retry_after = None
-    return RequestFailed(cause, status, retry_after)
+    return RequestFailed(cause, status, retry_after, answer)

@@ -4,14 +4,15 @@ An event is first *recorded*: a snapshot, which may refer to very long text. A t
 soon makes it *packed*: cut and encoded. So a slow server cannot make the SDK hold on to the host's large values.
 """
 
-import itertools
+import json
 import threading
 import time
-from collections import deque
-from dataclasses import dataclass
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
+from ._lanes import Lanes
 from ._log import warn_once
+from ._origin import Origin
 from ._snapshot import unread
 from ._wire import TEXT_FIELDS, Wire
 
@@ -20,6 +21,8 @@ PACKED_BYTES = 24 * 1024 * 1024
 _RECORDED_OVERHEAD = 600
 _PACKED_OVERHEAD = 150
 _GATHER_SECONDS = 0.04
+_ROUND_EVENTS = 500
+_ROUND_BYTES = 4 * 1024 * 1024
 
 # The share of a queue that may be full when an event of this kind still gets in. Text goes first, then steps, and
 # last what the token count and the trace's status rest on.
@@ -27,20 +30,16 @@ _TEXT_SHARE = 0.5
 _STEP_SHARE = 0.8
 _SHARES = {"start": 0.9, "llm": 0.9, "end": 1.0}
 
-
-@dataclass
-class Origin:
-    """What the events of one run share."""
-
-    fields: dict[str, Any]
-    dropped: int = 0
+_Recorded = tuple[int, int, Origin, dict[str, Any], Wire]  # Number and size first.
 
 
 class Packed(NamedTuple):
-    body: bytes
+    number: float  # A sum of lost calls comes just before the event that brings it.
+    size: int
     origin: Origin
+    kind: str
+    body: bytes
     dropped: int
-    number: int
 
 
 class Outbox:
@@ -49,30 +48,30 @@ class Outbox:
         self._id_prefix = id_prefix
         # Re-entrant, because a signal handler or a finaliser may record while this thread holds it.
         self._lock = threading.RLock()
-        self._recorded: deque[tuple[Origin, dict[str, Any], int, int, Wire]] = deque()
-        self._packed: deque[Packed] = deque()
-        self._proofs: deque[Packed] = deque()
-        self._recorded_bytes = self._packed_bytes = 0
+        self._recorded: Lanes[_Recorded] = Lanes()
+        self._packed: Lanes[Packed] = Lanes()
+        self._proofs: list[Packed] = []
+        self._abridged: set[str] = set()
         self._has_recorded = threading.Event()
+        self._is_packer_due = False
         self.has_packed = threading.Event()
         self.last_number = 0
         self.closed = False
 
     def put(self, origin: Origin, event: dict[str, Any], size: int) -> None:
         with self._lock:
-            fill = self._recorded_bytes / RECORDED_BYTES
-            if fill > _TEXT_SHARE:
+            if self._recorded.size > RECORDED_BYTES * _TEXT_SHARE:
+                fill = self._recorded.fill(origin.trace_id, RECORDED_BYTES)
                 if not _has_room(event, fill):
-                    self._drop(origin, 1)
+                    _drop(origin, event)
                     return
-                if size > _RECORDED_OVERHEAD:
-                    event.update({name: unread() for name in TEXT_FIELDS if event.get(name)})
+                if fill > _TEXT_SHARE and size > _RECORDED_OVERHEAD:
+                    event.update({name: unread() for name in TEXT_FIELDS if event.get(name)}, shed=True)
                     size = 0
-            size += _RECORDED_OVERHEAD
-            self._recorded_bytes += size
-            self.last_number += 1
-            self._recorded.append((origin, event, size, self.last_number, self.wire))
-            if not self._has_recorded.is_set():
+            number = self.last_number = self.last_number + 1
+            self._recorded.add(origin.trace_id, (number, size + _RECORDED_OVERHEAD, origin, event, self.wire))
+            if not self._is_packer_due:
+                self._is_packer_due = True
                 self._has_recorded.set()
 
     def pack_until_closed(self) -> None:
@@ -81,76 +80,116 @@ class Outbox:
             time.sleep(_GATHER_SECONDS)
             with self._lock:
                 self._has_recorded.clear()
-            while self._recorded:
-                self._pack_oldest()
-                if len(self._packed) % 500 == 0:
-                    self.has_packed.set()
+                self._is_packer_due = False
+            while self._pack_round():
+                self.has_packed.set()
             self.has_packed.set()
 
-    def _pack_oldest(self) -> None:
-        origin, event, size, number, wire = self._recorded[0]
-        fill = self._packed_bytes / PACKED_BYTES
+    def _pack_round(self) -> bool:
         with self._lock:
-            dropped, origin.dropped = origin.dropped, 0
-        body = None
-        if _has_room(event, fill):
-            whole = {**origin.fields, **event, "id": f"{self._id_prefix}-{number:x}"}
-            if dropped:
-                whole["dropped"] = dropped
-            try:
-                body = wire.pack(whole, shed_text=fill > _TEXT_SHARE)
-            except Exception:
-                warn_once("pack", "Loopwatch could not encode an event and dropped it.", exc_info=True)
+            due = self._recorded.peek(_ROUND_EVENTS, _ROUND_BYTES)
+        for number, _, origin, event, wire in due:
+            self._pack(number, origin, event, wire)
+        return bool(due)
+
+    def _pack(self, number: int, origin: Origin, event: dict[str, Any], wire: Wire) -> None:
+        trace_id = origin.trace_id
         with self._lock:
-            self._recorded.popleft()
-            self._recorded_bytes -= size
-            if body is None:
-                self._drop(origin, dropped + 1)
+            fill = self._packed.fill(trace_id, PACKED_BYTES)
+            if not (event["kind"] == "end" if trace_id in self._abridged else _has_room(event, fill)):
+                self._recorded.remove_oldest(trace_id)
+                _drop(origin, event)
                 return
-            self._packed.append(Packed(body, origin, dropped, number))
-            self._packed_bytes += len(body) + _PACKED_OVERHEAD
-            if event.get("status") == "halted":
-                self._proofs.append(self._packed[-1])
-
-    def _drop(self, origin: Origin, count: int) -> None:
-        origin.dropped += count
-        warn_once("dropped", "Loopwatch is dropping events that it cannot send. Each trace shows how many it lost.")
-
-    def oldest(self, max_events: int, max_bytes: int) -> list[Packed]:
-        """The next batch. It stays in the queue until it is settled."""
-        batch: list[Packed] = []
+            dropped, sums = origin.take_losses()
+        packed = [self._encode(number, origin, call, wire, part=len(sums) - n) for n, call in enumerate(sums)]
+        whole = {**event, "dropped": dropped} if dropped else event
+        packed.append(self._encode(number, origin, whole, wire, shed_text=fill > _TEXT_SHARE))
         with self._lock:
-            for packed in itertools.islice(self._packed, max_events):
-                max_bytes -= len(packed.body)
-                if batch and max_bytes < 0:
-                    break
-                batch.append(packed)
-        return batch
+            for each in filter(None, packed):
+                self._packed.add(trace_id, each)
+            if packed[-1] is None:
+                origin.lose(whole)
+            elif event.get("status") == "halted":
+                self._proofs.append(packed[-1])
+            self._recorded.remove_oldest(trace_id)
+
+    def _encode(
+        self, number: int, origin: Origin, event: dict[str, Any], wire: Wire, *, part: int = 0, shed_text: bool = False
+    ) -> Packed | None:
+        event_id = f"{self._id_prefix}-{number:x}" + (f"-{part}" if part else "")
+        try:
+            body = wire.pack({**origin.fields, **event, "id": event_id}, shed_text=shed_text)
+        except Exception:
+            warn_once("pack", "Loopwatch could not encode an event and dropped it.", exc_info=True)
+            return None
+        place = number - part / (part + 1)
+        return Packed(place, len(body) + _PACKED_OVERHEAD, origin, event["kind"], body, event.get("dropped", 0))
+
+    def next_batch(self, max_events: int, max_bytes: int) -> list[Packed]:
+        """It stays in the queue until it is settled."""
+        with self._lock:
+            return self._packed.peek(max_events, max_bytes, time.monotonic())
 
     def settle(self, batch: list[Packed], lost: list[Packed]) -> None:
         with self._lock:
             for packed in batch:
-                self._packed.popleft()
-                self._packed_bytes -= len(packed.body) + _PACKED_OVERHEAD
+                self._packed.remove_oldest(packed.origin.trace_id)
             for packed in lost:
                 packed.origin.dropped += packed.dropped + 1
-            while self._proofs and self._proofs[0].number <= batch[-1].number:
-                self._proofs.popleft()
+            if self._proofs:
+                settled = {packed.number for packed in batch}
+                self._proofs = [proof for proof in self._proofs if proof.number not in settled]
 
-    def take_proofs(self, after: int) -> list[Packed]:
-        """The ends of halted runs that are queued behind event number `after`. They also keep their place."""
+    def hold(self, trace_ids: Iterable[str], until: float) -> None:
         with self._lock:
-            proofs = [proof for proof in self._proofs if proof.number > after]
-            self._proofs = deque(proof for proof in self._proofs if proof.number <= after)
-        return proofs
+            for lane in filter(None, map(self._packed.by_trace.get, trace_ids)):
+                lane.held_until = until
+
+    def take_proofs(self, batch: list[Packed]) -> list[Packed]:
+        """The ends of halted runs that are not in this batch. They also keep their place."""
+        if not self._proofs:
+            return []
+        due = {packed.number for packed in batch}
+        with self._lock:
+            proofs, self._proofs = self._proofs, [proof for proof in self._proofs if proof.number in due]
+        return [proof for proof in proofs if proof.number not in due]
+
+    def abridge(self, longer_than: int, in_doubt: Container[float]) -> None:
+        """Cut the long backlog of each ended run down to its token count and its end. Call it with none in flight.
+
+        An event that may have been stored already stays as it is, so that it cannot be counted twice.
+        """
+        with self._lock:
+            for trace_id in self._packed.by_trace.keys() | self._recorded.by_trace.keys():
+                packed, recorded = self._packed.of(trace_id), self._recorded.of(trace_id)
+                if len(packed) + len(recorded) <= longer_than:
+                    continue
+                if (recorded[-1][3]["kind"] if recorded else packed[-1].kind) == "end":
+                    self._abridge(trace_id, in_doubt)
+
+    def _abridge(self, trace_id: str, in_doubt: Container[float]) -> None:
+        self._abridged.add(trace_id)
+        for packed in self._packed.remove_lane(trace_id):
+            if packed.number in in_doubt or packed.kind == "start":
+                self._packed.add(trace_id, packed)
+            elif packed.kind == "end":  # Recorded again, to bring the sums and the number lost.
+                packed.origin.dropped += packed.dropped
+                self.put(packed.origin, {**json.loads(packed.body), "dropped": 0}, 0)
+            else:
+                _drop(packed.origin, json.loads(packed.body) if packed.kind == "llm" else {"dropped": packed.dropped})
 
     def is_settled(self, number: int) -> bool:
         with self._lock:
-            return all(queue[0][3] > number for queue in (self._packed, self._recorded) if queue)
+            return not (self._packed.has_up_to(number) or self._recorded.has_up_to(number))
 
     def close(self) -> None:
         self.closed = True
         self._has_recorded.set()
+
+
+def _drop(origin: Origin, event: dict[str, Any]) -> None:
+    origin.lose(event)
+    warn_once("dropped", "Loopwatch is dropping events that it cannot send. Each trace shows how many it lost.")
 
 
 def _has_room(event: dict[str, Any], fill: float) -> bool:

@@ -15,7 +15,7 @@ from ._fields import make_event
 from ._guards import Guards, Limits, read_limit
 from ._interrupt import note_stop
 from ._log import logger, warn_once
-from ._outbox import Origin
+from ._origin import Origin
 
 _STEP_KINDS = frozenset({"message", "tool", "handoff"})
 _PAUSE_SECONDS = 0.05
@@ -179,7 +179,8 @@ class Run:
             elif kind == "tool" and self._echoes:
                 self._echoes.note_tool(event.get("tool"), event.get("args"))
             if kind in _STEP_KINDS:
-                self._trip(self._guards.count_step(event, size, is_admitted, may_repeat))
+                if flag := self._guards.count_step(event, size, is_admitted, may_repeat):
+                    self._trip(flag)
             elif kind == "llm":
                 for run in self._lineage:
                     run._trip(run._guards.count_tokens(event.get("input_tokens", 0) + event.get("output_tokens", 0)))

@@ -1,8 +1,10 @@
-"""Sends the outbox to the server, in order, from a thread of its own."""
+"""Sends the outbox to the server, each trace in order, from a thread of its own."""
 
 import contextlib
 import random
+import threading
 import time
+from typing import Any
 
 from ._http import RequestFailed, Server
 from ._log import warn_once
@@ -15,6 +17,8 @@ _ANSWER_SECONDS = 30
 _FIRST_RETRY_SECONDS = 0.25
 _LONGEST_RETRY_SECONDS = 10
 _CRASHES_BEFORE_SPLIT = 5
+_HELD_LOOK_SECONDS = 0.1
+_ABRIDGE_SECONDS = 1.0  # Of the time allowed at exit.
 
 
 def backoff(failures: int) -> float:
@@ -32,19 +36,38 @@ class Sender:
         self._crashes = 0
         self._retry_at = 0.0
         self._asked_to_wait = False
+        self._held_until = 0.0
+        self._in_doubt: set[float] = set()  # Sent, with no answer to say whether they were stored.
+        self._abridged: threading.Event | None = None
 
     def send_until_closed(self) -> None:
         outbox = self._outbox
         while not (outbox.closed and (self._failures or outbox.is_settled(outbox.last_number))):
             outbox.has_packed.clear()
-            wait = self._retry_at - time.monotonic()
-            batch = outbox.oldest(BATCH_EVENTS, self._batch_bytes) if wait <= 0 else []
-            if batch or wait > 0:
-                self._send_proofs(after=batch[-1].number if batch else 0)
+            if self._abridged and not self._abridged.is_set():
+                outbox.abridge(2 * BATCH_EVENTS, self._in_doubt)
+                self._abridged.set()
+            now = time.monotonic()
+            batch = outbox.next_batch(BATCH_EVENTS, self._batch_bytes) if now >= self._retry_at else []
+            self._send_proofs(batch)
             if batch:
                 self._send(batch)
+            elif now < self._retry_at:
+                outbox.has_packed.wait(self._retry_at - now)
             else:
-                outbox.has_packed.wait(wait if wait > 0 else None)
+                outbox.has_packed.wait(_HELD_LOOK_SECONDS if now < self._held_until else None)
+
+    def finish(self, timeout: float) -> bool:
+        """Flush at exit. Of a backlog too long to send in time, the token count and the end still arrive."""
+        deadline, failures = time.monotonic() + timeout, self._failures
+        if self.flush(timeout - _ABRIDGE_SECONDS, until_failure=True):
+            return True
+        if self._failures > failures:
+            return False
+        self._abridged = threading.Event()
+        self._outbox.has_packed.set()
+        self._abridged.wait(deadline - time.monotonic())
+        return self.flush(deadline - time.monotonic(), until_failure=True)
 
     def flush(self, timeout: float, *, until_failure: bool = False) -> bool:
         deadline = time.monotonic() + timeout
@@ -65,30 +88,35 @@ class Sender:
     def report_unsent(self) -> None:
         self._server.report("events", RequestFailed("events were still unsent when the process ended"))
 
-    def _send_proofs(self, after: int) -> None:
+    def _send_proofs(self, batch: list[Packed]) -> None:
         """Let the end of a halted run overtake a backlog. The server stores it once, though it arrives twice."""
-        if proofs := self._outbox.take_proofs(after):
+        if proofs := self._outbox.take_proofs(batch):
             with contextlib.suppress(RequestFailed):
                 self._post(proofs[:BATCH_EVENTS])
 
     def _send(self, batch: list[Packed]) -> None:
         try:
-            lost = self._post(batch)
+            done, lost = self._post(batch)
         except RequestFailed as failure:
             self._crashes += failure.status == 500
-            if failure.status not in (400, 413) and self._crashes < _CRASHES_BEFORE_SPLIT:
+            if failure.status not in (400, 413, 429):
+                self._in_doubt.update(packed.number for packed in batch)
+            # A 408 says that the link is too slow for a body of this size.
+            is_too_large = failure.status in (400, 413) or (failure.status == 408 and len(batch) > 1)
+            if not is_too_large and self._crashes < _CRASHES_BEFORE_SPLIT:
                 self._retry_later(failure)
                 return
             self._crashes = 0
             if len(batch) > 1:
-                self._batch_bytes = sum(len(packed.body) for packed in batch) // 2
+                self._batch_bytes = sum(packed.size for packed in batch) // 2
                 return
             warn_once("refused", "Loopwatch at %s refused an event (%s).", self._server.url, failure)
-            lost = batch
+            done = lost = batch
         self._failures = self._crashes = 0
         self._asked_to_wait = False
         self._batch_bytes = min(BATCH_BYTES, self._batch_bytes + self._batch_bytes // 8 + 1)
-        self._outbox.settle(batch, lost)
+        self._in_doubt.difference_update(packed.number for packed in done)
+        self._outbox.settle(done, lost)
 
     def _retry_later(self, failure: RequestFailed) -> None:
         self._server.report("events", failure)
@@ -96,11 +124,31 @@ class Sender:
         self._retry_at = time.monotonic() + max(failure.retry_after or 0, backoff(self._failures))
         self._failures += 1
 
-    def _post(self, batch: list[Packed]) -> list[Packed]:
-        """Returns the events that the server rejected."""
+    def _post(self, batch: list[Packed]) -> tuple[list[Packed], list[Packed]]:
+        """Returns the events that need not be sent again, and those of them that the server rejected."""
         events = b",".join(packed.body for packed in batch)
         body = b'{"client":%b,"events":[%b]}' % (encode(self._server.client), events)
-        rejected = self._server.post("events", body, _ANSWER_SECONDS).get("rejected") or []
+        try:
+            answer, done = self._server.post("events", body, _ANSWER_SECONDS), batch
+        except RequestFailed as failure:
+            answer, done = failure.answer, self._hold_limited(batch, failure)
+        return done, self._rejected(batch, answer)
+
+    def _hold_limited(self, batch: list[Packed], failure: RequestFailed) -> list[Packed]:
+        """Only the traces that a 429 names wait. Returns the events of the others, which were stored."""
+        named = failure.answer.get("limited") if failure.status == 429 else None
+        sent = {packed.origin.trace_id for packed in batch}
+        limited = {trace_id for trace_id in sent if trace_id in named} if isinstance(named, list) else set()
+        if not limited:
+            raise failure
+        warn_once("limited", "Loopwatch is holding back events of trace %r, which records too fast.", min(limited))
+        until = time.monotonic() + max(failure.retry_after or 0, _FIRST_RETRY_SECONDS)
+        self._held_until = max(self._held_until, until)
+        self._outbox.hold(limited, until)
+        return [packed for packed in batch if packed.origin.trace_id not in limited]
+
+    def _rejected(self, batch: list[Packed], answer: dict[str, Any]) -> list[Packed]:
+        rejected = answer.get("rejected") or []
         try:
             lost = [batch[entry["index"]] for entry in rejected]
         except (LookupError, TypeError) as error:

@@ -25,6 +25,7 @@ MAX_DEPTH = 24
 MAX_OBJECT_DEPTH = 2  # An ordinary object may lead to the whole heap.
 MAX_BUFFER_BYTES = 8 * 1024 * 1024
 NODE_BYTES = 64
+_FLAT_ITEMS = 16
 
 _PRINTABLE = (datetime.date, datetime.time, datetime.timedelta, Decimal, Fraction, uuid.UUID, pathlib.PurePath)
 _NAMED = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType)
@@ -53,6 +54,8 @@ class Snapshot:
         if type(value) is str:
             self.size += len(value)
             return value
+        if type(value) is dict and len(value) <= _FLAT_ITEMS and (flat := self._flat(value.copy())) is not None:
+            return flat
         self._nodes = self._objects = 0
         self._path: set[int] = set()
         self._is_outcome = is_outcome
@@ -61,6 +64,21 @@ class Snapshot:
         except RecursionError:  # The host was already at the edge of its stack.
             copy = None
         self.size += self._nodes * NODE_BYTES
+        return copy
+
+    def _flat(self, copy: dict[Any, Any]) -> dict[str, object] | None:
+        """Most tools' arguments are a few texts and small integers, for which a shallow copy is enough."""
+        size = NODE_BYTES
+        for key, item in copy.items():
+            kind = type(item)
+            if type(key) is not str:
+                return None
+            if kind is str:
+                size += len(item)
+            elif not ((kind is int and item.bit_length() < 64) or kind is bool or item is None):
+                return None
+            size += len(key) + NODE_BYTES
+        self.size += size
         return copy
 
     def _copy(self, value: Any) -> object:

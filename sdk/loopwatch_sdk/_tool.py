@@ -52,15 +52,17 @@ def _watch(function: F, name: str | None, agent: str | None) -> F:
         run = current.get()
         if run is None:
             return _UNWATCHED
-        if isinstance(outer := open_call.get(), ToolCall) and outer.takes_over(name):
+        if (outer := open_call.get()) is not None and isinstance(outer, ToolCall) and outer.takes_over(name):
             return _RecordedOutside()
         # By name, so that `search("x")` and `search(query="x")` are the same call.
-        arguments = dict(zip(positional, args, strict=False), **kwargs)
+        arguments = dict(zip(positional, args))  # noqa: B905 (`strict=` is a slow way to call it)
+        if kwargs:
+            arguments.update(kwargs)
         if len(args) > len(positional):
             arguments["*args"] = args[len(positional) :]
         if receiver:
             arguments.pop(receiver, None)
-        return ToolCall(run, name, arguments, agent=agent or acting_agent.get())
+        return ToolCall(run, name, arguments, agent or acting_agent.get())
 
     watched = wrap(function, make_scope)
     vars(watched)[_MARK] = True
@@ -85,25 +87,29 @@ class _RecordedOutside(Scope):
 
 
 class ToolCall(Scope):
+    """Its cost is paid by the host on every call. `benchmarks/sdk.py` measures it."""
+
+    _result: Any = None
+    _error: object = None
+
     def __init__(
-        self, run: Run, name: object, arguments: object, *, agent: str | None = None, batch: str | None = None
+        self, run: Run, name: object, arguments: object, agent: str | None = None, batch: str | None = None
     ) -> None:
         self._run = run
         self._arguments = arguments
-        self._call = {"tool": read_name(name), "call_id": f"{_call_prefix}{next(_call_numbers)}"}
+        self._call: dict[str, Any] = {"tool": read_name(name), "call_id": f"{_call_prefix}{next(_call_numbers)}"}
         if agent is not None:
             self._call["agent"] = read_name(agent)
         self._snapshot = Snapshot()
         self._batch = batch
-        self._result: Any = None
-        self._error: object = None
 
     def takes_over(self, name: str) -> bool:
         """Whether a watched function called inside this call is the very tool that is being recorded."""
         return False
 
     def __enter__(self) -> None:
-        self._run.checkpoint()
+        if self._run._check():
+            self._run.checkpoint()
         self._begin()
 
     async def __aenter__(self) -> None:
@@ -120,7 +126,7 @@ class ToolCall(Scope):
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._finish(error)
-        if error is None:
+        if error is None and self._run._check():
             self._run.checkpoint()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -131,12 +137,15 @@ class ToolCall(Scope):
     def _begin(self) -> None:
         self._run._admit_step()
         self._arguments = self._snapshot.take(self._arguments)  # Now, because the tool may change them.
-        self._run._queue({"kind": "wait", "ts": time.time(), "on": "tool", **self._call}, 0)
+        wait = self._call.copy()
+        wait["kind"], wait["ts"], wait["on"] = "wait", time.time(), "tool"
+        self._run._queue(wait, 0)
 
     def _finish(self, error: BaseException | None) -> None:
         if error is not None and not isinstance(error, GeneratorExit):
             self._error = "Stopped before it finished" if isinstance(error, Stop) else error
-        event = {"kind": "tool", "ts": time.time(), "args": self._arguments, **self._call}
+        event = self._call.copy()
+        event["kind"], event["ts"], event["args"] = "tool", time.time(), self._arguments
         if self._result is not None:
             event["result"] = self._snapshot.take(self._result, is_outcome=True)
         if self._error is not None:

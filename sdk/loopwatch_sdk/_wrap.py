@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import functools
 import inspect
+import types
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from typing import Any, TypeVar, cast
 
@@ -13,6 +14,8 @@ from ._place import go, here
 from ._run import Run, current
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_UNFINISHED = frozenset({types.CoroutineType, types.GeneratorType, types.AsyncGeneratorType})
 
 
 class Scope:
@@ -66,9 +69,12 @@ def _wrap_function(function: Callable[..., Any], make_scope: MakeScope) -> Calla
         caller = here()
         scope.__enter__()
         try:
-            with region(current.get()):
+            if (run := current.get()) and run._interrupts:
+                with region(run):
+                    result = function(*args, **kwargs)
+            else:
                 result = function(*args, **kwargs)
-            if rest := _watch_rest(function, result, scope):
+            if type(result) in _UNFINISHED and (rest := _watch_rest(function, result, scope)):
                 go(caller)
                 return rest
             scope.returned(result)

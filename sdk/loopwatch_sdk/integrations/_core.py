@@ -284,7 +284,7 @@ class FrameworkToolCall(ToolCall):
         self._outer_call = open_call.get()
 
     def takes_over(self, name: str) -> bool:
-        return name == self._call["tool"]
+        return bool(name == self._call["tool"])
 
     def returned(self, result: object) -> None:
         with contained():
