@@ -5,9 +5,7 @@ A round gives many traces a turn each, in one transaction with a fixed number of
 
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import msgspec
@@ -20,7 +18,7 @@ from monitor.claims import Claim, Strikes
 from monitor.incidents import grouping
 from monitor.models import Backlog, Finding, Workflow
 from monitor.rules import enforcement
-from monitor.turns import SAVE_AFTER_EVENTS, Notes, Stage, Stored, Turn
+from monitor.turns import SAVE_AFTER_EVENTS, Notes, Outcome, Stage, Stored, Turn
 
 logger = logging.getLogger(__name__)
 
@@ -37,13 +35,13 @@ _BEGIN = "SELECT set_config('jit', 'off', true), set_config('lock_timeout', '10s
 _LOCK = """
     SELECT trace_id, cursor, state, is_rebuilding, wants_model, stepped, failure,
         (SELECT workflow FROM monitor_trace WHERE id = a.trace_id)
-    FROM monitor_analysis a WHERE trace_id = ANY(%s::bigint[]) FOR NO KEY UPDATE SKIP LOCKED
+    FROM monitor_analysis a WHERE trace_id = ANY(%b::bigint[]) FOR NO KEY UPDATE SKIP LOCKED
 """
 _EVENTS = """
     SELECT turn.trace_id, e.position, CASE WHEN (
         SELECT stage FROM monitor_set_aside WHERE trace_id = turn.trace_id AND position = e.position AND stage <> 'rule'
     ) IS NULL THEN e.body END
-    FROM unnest(%s::bigint[], %s::bigint[], %s::int[], %s::int[]) AS turn(trace_id, start, events, bytes), LATERAL (
+    FROM unnest(%b::bigint[], %b::bigint[], %b::int[], %b::int[]) AS turn(trace_id, start, events, bytes), LATERAL (
         SELECT position, body, sum(octet_length(body)) OVER (ORDER BY position ROWS UNBOUNDED PRECEDING) AS total
         FROM monitor_event WHERE trace_id = turn.trace_id AND position >= turn.start ORDER BY position LIMIT turn.events
     ) e WHERE e.total - octet_length(e.body) < turn.bytes
@@ -51,13 +49,15 @@ _EVENTS = """
 _ADVANCE = """
     WITH moved AS (
         UPDATE monitor_analysis a SET
-            cursor = new.cursor, graph = coalesce(new.graph, a.graph), is_rebuilding = new.is_rebuilding,
+            cursor = new.cursor, graph = coalesce(nullif(new.graph, ''), a.graph),
             state = CASE WHEN new.saves THEN new.state ELSE a.state END, wants_model = new.wants_model,
-            strikes = new.strikes, stepped = new.stepped, failure = '', leased_until = NULL
+            is_rebuilding = new.is_rebuilding, strikes = new.strikes, stepped = new.stepped,
+            failure = '', leased_until = NULL
         FROM unnest(
-            %s::bigint[], %s::bigint[], %s::text[], %s::bool[], %s::bool[], %b::bytea[], %s::bool[], %s::int[], %s::int[]
-        ) AS new(trace_id, cursor, graph, is_rebuilding, saves, state, wants_model, strikes, stepped)
-        WHERE a.trace_id = new.trace_id AND a.trace_id = ANY(%s::bigint[]) RETURNING a.trace_id, a.cursor
+            %b::bigint[], %b::bigint[], %b::text[], %b::bool[], %b::bytea[],
+            %b::bool[], %b::bool[], %b::int[], %b::int[]
+        ) AS new(trace_id, cursor, graph, saves, state, is_rebuilding, wants_model, strikes, stepped)
+        WHERE a.trace_id = new.trace_id AND a.trace_id = ANY(%b::bigint[]) RETURNING a.trace_id, a.cursor
     )
     DELETE FROM monitor_backlog b USING moved WHERE b.trace_id = moved.trace_id AND b.until <= moved.cursor
 """
@@ -78,22 +78,18 @@ class _Row(NamedTuple):
     workflow: str
 
 
-@dataclass
-class _Seat:
+class _Seat(NamedTuple):
     """A trace in a round."""
 
     claim: Claim
     row: _Row
-    turn: Turn
-    events: list[Stored] = field(default_factory=list)
+    settings: detection.Settings
+    start: int  # The position of its state.
+    events: list[Stored]
 
     @property
     def is_stepping(self) -> bool:
         return self.claim.strikes >= Strikes.STEP
-
-    @property
-    def is_done(self) -> bool:
-        return self.turn.cursor >= self.claim.until
 
 
 def analyse(seconds: float) -> bool:
@@ -118,7 +114,8 @@ def _attempt(claimed: list[Claim]) -> bool:
     """Run a round. Returns whether it did all that was waiting in these traces."""
     try:
         with transaction.atomic():
-            seats, new_verdicts = _round(claimed)
+            seats = _sit(claimed)
+            outcomes, new_verdicts = _round(seats)
     except Exception as error:
         if _is_about_postgres(error):
             claims.excuse(claimed)
@@ -126,14 +123,13 @@ def _attempt(claimed: list[Claim]) -> bool:
         logger.exception("A round of analysis failed. Its traces will be tried one by one.")
         claims.blame(claimed, error)
         return False
-    pks = [seat.turn.pk for seat in seats]
-    notices.tell_pages(pks)
+    notices.tell_pages(outcomes)
     notices.tell_pages(new_verdicts, urgent=True)
     try:  # After the commit: ingest takes the commands' lock, and waits for findings that this round held.
-        enforcement.after_round(pks, {seat.row.workflow for seat in seats})
+        enforcement.after_round(list(outcomes), {seat.row.workflow for seat in seats})
     except Exception:
         logger.exception("The rules failed after a round of analysis. The sweep will try them again.")
-    return all(seat.is_done for seat in seats)
+    return all(outcomes[seat.row.pk].cursor >= seat.claim.until for seat in seats)
 
 
 def _is_about_postgres(error: Exception) -> bool:
@@ -142,21 +138,19 @@ def _is_about_postgres(error: Exception) -> bool:
     return isinstance(error, OperationalError | InterfaceError) and not is_too_large
 
 
-def _round(claimed: list[Claim]) -> tuple[list[_Seat], set[int]]:
-    """Returns the seats, and the traces that have a new verdict."""
-    notes = Notes()
-    if not (seats := _sit(claimed, notes)):
-        return [], set()
+def _round(seats: list[_Seat]) -> tuple[dict[int, Outcome], set[int]]:
+    """Returns each trace's outcome, and the traces that have a new verdict."""
+    if not seats:
+        return {}, set()
     _read_events(seats)
-    _take_turns(seats)
+    notes = Notes()
+    outcomes = _take_turns(seats, notes)
     notes.outlines.save()
     notes.changes.save()
     set_aside.record(notes.set_aside)
-    pks = [seat.turn.pk for seat in seats]
-    _query(_ADVANCE, *map(list, zip(*map(_advanced, seats), strict=True)), pks)
-    turns = [seat.turn for seat in seats]
-    found = [*_let_go(turns), *_found(turns), *budget.findings(pks)]
-    return seats, grouping.store(found)  # Last, since other workers wait for its lock until the commit.
+    _query(_ADVANCE, *_columns([_advanced(seat, outcomes[seat.row.pk]) for seat in seats]), list(outcomes))
+    found = [*_let_go(outcomes), *_found(outcomes), *budget.findings(outcomes)]
+    return outcomes, grouping.store(found)  # Last, since other workers wait for its lock until the commit.
 
 
 def _query(statement: str, *parameters: object) -> list[Any]:
@@ -166,14 +160,18 @@ def _query(statement: str, *parameters: object) -> list[Any]:
         return db.fetchall() if db.description else []
 
 
-def _sit(claimed: list[Claim], notes: Notes) -> list[_Seat]:
+def _columns(rows: Sequence[tuple[object, ...]]) -> list[list[object]]:
+    return [list(column) for column in zip(*rows, strict=True)]
+
+
+def _sit(claimed: list[Claim]) -> list[_Seat]:
     _query(_BEGIN)
     rows = {row[0]: _Row(*row) for row in _query(_LOCK, [claim.pk for claim in claimed])}
     names = {row.workflow for row in rows.values()}
     workflows = Workflow.by_name(names)
     settings = {name: _settings(workflows[name]) for name in names}
     return [
-        _Seat(claim, row, Turn(row.pk, row.cursor, row.state, row.is_rebuilding, settings[row.workflow], notes))
+        _Seat(claim, row, settings[row.workflow], detection.Engine.position_in(row.state), [])
         for claim in claimed
         if (row := rows.get(claim.pk))
     ]
@@ -187,63 +185,74 @@ def _settings(workflow: Workflow) -> detection.Settings:
 def _read_events(seats: list[_Seat]) -> None:
     """Share out the round's events. What a small backlog leaves of its share goes to the larger ones."""
     left, wanted = EVENTS_PER_ROUND, []
-    for number, seat in enumerate(sorted(seats, key=lambda seat: seat.claim.until - seat.turn.position)):
-        turn = seat.turn
-        fair = min(left // (len(seats) - number), EVENTS_PER_TRACE)
-        replay = min(turn.cursor - turn.position, SAVE_AFTER_EVENTS)
-        events = 1 if seat.is_stepping else max(min(seat.claim.until - turn.position, replay + fair), 1)
+    for number, seat in enumerate(sorted(seats, key=lambda seat: seat.claim.until - seat.start)):
+        fair = max(min(left // (len(seats) - number), EVENTS_PER_TRACE), 1)
+        most = fair + min(seat.row.cursor - seat.start, SAVE_AFTER_EVENTS)
+        events = 1 if seat.is_stepping else max(min(seat.claim.until - seat.start, most), 1)
         left -= min(events, fair)
-        wanted.append((turn.pk, turn.position, events, (replay + max(fair, 1)) * BYTES_PER_EVENT))
-    stored = defaultdict(list)
-    for pk, position, body in _query(_EVENTS, *map(list, zip(*wanted, strict=True))):
-        stored[pk].append((position, body))
-    for seat in seats:
-        seat.events = sorted(stored[seat.turn.pk])
+        wanted.append((seat.row.pk, seat.start, events, most * BYTES_PER_EVENT))
+    by_pk = {seat.row.pk: seat for seat in seats}
+    for pk, position, body in sorted(_query(_EVENTS, *_columns(wanted))):
+        by_pk[pk].events.append((position, body))
 
 
-def _take_turns(seats: list[_Seat]) -> None:
+def _take_turns(seats: list[_Seat], notes: Notes) -> dict[int, Outcome]:
     """Those that have waited for the embedding model share it, and the others have what they leave."""
+    outcomes = {}
     left, waiting = EMBEDDINGS_PER_ROUND, sum(seat.row.wants_model for seat in seats)
     for seat in sorted(seats, key=lambda seat: not seat.row.wants_model):
-        turn = seat.turn
-        if not seat.events:  # Retention has removed them.
-            turn.skip_to(max(seat.claim.until, turn.cursor))
-        elif seat.claim.strikes == Strikes.PASS_OVER:
-            logger.error("Event #%d of trace %d is set aside: no turn got past it.", seat.events[0][0], turn.pk)
-            turn.pass_over(seat.events[0][0], Stage.TURN, seat.row.failure or "WorkerLost")
-        else:
-            turn.run(seat.events, left // max(waiting, 1))
-        left -= turn.embedded
+        outcomes[seat.row.pk] = outcome = _take_turn(seat, left // max(waiting, 1), notes)
+        left -= outcome.embedded
         waiting -= seat.row.wants_model
+    return outcomes
 
 
-def _advanced(seat: _Seat) -> tuple[object, ...]:
+def _take_turn(seat: _Seat, embeddings: int, notes: Notes) -> Outcome:
+    """Only one engine is in memory at a time."""
+    row, until = seat.row, seat.claim.until
+    turn = Turn(row.pk, row.cursor, row.state, row.is_rebuilding, seat.settings, notes)
+    if turn.position != seat.start:  # The state is damaged, so the wrong events were read.
+        return turn.finish(must_save=True)
+    if not seat.events:  # They have been removed.
+        turn.skip_to(max(until, row.cursor))
+    elif seat.claim.strikes == Strikes.PASS_OVER:
+        position = seat.events[0][0]
+        logger.error("Event #%d of trace %d is set aside: no turn got past it.", position, row.pk)
+        turn.pass_over(position, Stage.TURN, row.failure or "WorkerLost")
+    else:
+        turn.run(seat.events, embeddings)
+    # Unsaved, a turn that ended before the cursor would be replayed for ever.
+    return turn.finish(must_save=seat.is_stepping or turn.cursor < until)
+
+
+def _advanced(seat: _Seat, outcome: Outcome) -> tuple[object, ...]:
     """The columns of `_ADVANCE`."""
-    turn, strikes, stepped = seat.turn, Strikes.NONE, 0
-    if seat.claim.strikes == Strikes.PASS_OVER:
-        strikes = Strikes.NONE if seat.is_done else Strikes.ALONE  # The next event may well be of the same kind.
-    elif seat.is_stepping and not seat.is_done and seat.row.stepped < EVENTS_PER_TRACE + SAVE_AFTER_EVENTS:
-        strikes, stepped = Strikes.STEP, seat.row.stepped + 1
-    # A state that stayed behind after a turn that got no further than the cursor would be replayed for ever.
-    state = turn.state(always=seat.is_stepping or not seat.is_done)
-    saved = (state is not None, state or b"")
-    return turn.pk, turn.cursor, turn.graph(), turn.is_rebuilding, *saved, turn.wants_model, int(strikes), stepped
+    strikes, stepped = Strikes.NONE, 0
+    if outcome.cursor < seat.claim.until:
+        if seat.claim.strikes == Strikes.PASS_OVER:
+            strikes = Strikes.ALONE  # The next event may well be of the same kind.
+        elif seat.is_stepping and seat.row.stepped < EVENTS_PER_TRACE + SAVE_AFTER_EVENTS:
+            strikes, stepped = Strikes.STEP, seat.row.stepped + 1
+    return (
+        *(seat.row.pk, outcome.cursor, outcome.graph or "", outcome.state is not None, outcome.state or b""),
+        *(outcome.is_rebuilding, outcome.wants_model, int(strikes), stepped),
+    )
 
 
-def _found(turns: Sequence[Turn]) -> Iterator[Finding]:
-    for turn in turns:
-        for finding in turn.findings.values():
+def _found(outcomes: dict[int, Outcome]) -> Iterator[Finding]:
+    for pk, outcome in outcomes.items():
+        for finding in outcome.findings:
             fields = msgspec.to_builtins(finding)
-            yield Finding(trace_id=turn.pk, key=finding.key, **{name: fields[name] for name in _FINDING_FIELDS})
+            yield Finding(trace_id=pk, key=finding.key, **{name: fields[name] for name in _FINDING_FIELDS})
 
 
-def _let_go(turns: Sequence[Turn]) -> Iterator[Finding]:
+def _let_go(outcomes: dict[int, Outcome]) -> Iterator[Finding]:
     """Close the stored findings that a rebuilt engine does not hold.
 
     It may be of another version, or have missed events that are gone. Nothing else would ever close such a finding,
     and it would stay "safe to halt" for good. Those with negative keys are not the engine's.
     """
-    if rebuilt := {turn.pk: turn.rebuilt for turn in turns if turn.rebuilt}:
+    if rebuilt := {pk: outcome.rebuilt for pk, outcome in outcomes.items() if outcome.rebuilt}:
         for finding in Finding.objects.filter(trace__in=rebuilt, key__gte=0, recovered_at=None):
             position, held = rebuilt[finding.trace_id]
             if finding.key != held:

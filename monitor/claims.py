@@ -36,7 +36,8 @@ class Claim(NamedTuple):
 # less of waiting, up to 10 s: small backlogs come first, and none waits for ever. Traces that wait for the embedding
 # model have only a few seats. The lease covers the moment until the round locks the rows.
 _CLAIM = f"""
-    SELECT pg_advisory_xact_lock({_LOCK}), set_config('synchronous_commit', 'off', true), set_config('jit', 'off', true);
+    SELECT pg_advisory_xact_lock({_LOCK}),
+        set_config('synchronous_commit', 'off', true), set_config('jit', 'off', true);
     WITH line AS (
         SELECT trace_id, until, place, wants_model, row_number() OVER (PARTITION BY wants_model ORDER BY place) AS seat
         FROM (SELECT trace_id, min(since) AS since, max(until) AS until FROM monitor_backlog GROUP BY trace_id) waiting,

@@ -7,6 +7,7 @@ always saved after a change in a finding or a use of the embedding model, so tha
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import msgspec
 
@@ -17,7 +18,7 @@ from monitor.rules import milestones
 
 logger = logging.getLogger(__name__)
 
-SAVE_AFTER_EVENTS = 12  # Replaying half as many costs about as much as saving does.
+SAVE_AFTER_EVENTS = 9  # Saving costs about as much as replaying four.
 SAVE_AFTER_CHARS = 24_000
 SHORT_TRACE = 200  # One that has ended keeps no state. If it goes on, a replay is quick.
 
@@ -32,6 +33,17 @@ class Notes:
     outlines: outline.Writer = field(default_factory=outline.Writer)
     changes: milestones.Writer = field(default_factory=milestones.Writer)
     set_aside: list[SetAside] = field(default_factory=list)
+
+
+class Outcome(NamedTuple):
+    cursor: int
+    state: bytes | None  # None if the stored one will do.
+    graph: str | None  # As JSON. None while the engine is behind the cursor.
+    findings: list[detection.Finding]  # Those that changed.
+    is_rebuilding: bool
+    rebuilt: tuple[int, int | None] | None  # Where a rebuild ended, and the key of the finding that held there.
+    embedded: int
+    wants_model: bool
 
 
 class _OutOfEmbeddings(Exception):
@@ -58,18 +70,18 @@ class Turn:
     def __init__(
         self, pk: int, cursor: int, state: bytes, is_rebuilding: bool, settings: detection.Settings, notes: Notes
     ) -> None:
-        self.pk = pk
+        self._pk = pk
         self.cursor = cursor
-        self.findings: dict[int, detection.Finding] = {}  # Those that changed, by key.
-        self.wants_model = False
-        self.rebuilt: tuple[int, int | None] | None = None  # Where a rebuild ended, and the key that held there.
+        self._findings: dict[int, detection.Finding] = {}
+        self._wants_model = False
+        self._rebuilt: tuple[int, int | None] | None = None
         self._settings, self._notes = settings, notes
         self._vectors = _Vectors()
         self._embed = self._vectors.embed if self._vectors.model else None
         engine = self._load(state)
         self._engine = engine or self._new_engine()
-        self.is_rebuilding = cursor > 0 and (is_rebuilding or engine is None)
-        self._must_save = engine is None or self.is_rebuilding
+        self._is_rebuilding = cursor > 0 and (is_rebuilding or engine is None)
+        self._must_save = engine is None or self._is_rebuilding
         self._safe_state = state if engine else b""  # What the engine goes back to, before it is fed `_fed` again.
         self._fed: list[tuple[int, Event]] = []
         self._saved_at, self._chars = self.position, 0
@@ -81,10 +93,6 @@ class Turn:
         """That of the next event that the engine needs."""
         return self._engine.position
 
-    @property
-    def embedded(self) -> int:
-        return len(self._vectors.made)
-
     def run(self, events: Iterable[Stored], embeddings: int) -> None:
         """Analyse these events, or those before the first that needs more embeddings than allowed."""
         self._vectors.allowed = embeddings
@@ -94,7 +102,7 @@ class Turn:
 
     def pass_over(self, position: int, stage: Stage, error_class: str) -> None:
         self._notes.set_aside.append(
-            SetAside(trace_id=self.pk, position=position, stage=stage, error_class=error_class)
+            SetAside(trace_id=self._pk, position=position, stage=stage, error_class=error_class)
         )
         self.skip_to(position + 1)
 
@@ -102,16 +110,24 @@ class Turn:
         self._must_save |= position > self.position
         self._reach(position)
 
-    def state(self, *, always: bool = False) -> bytes | None:
-        """The state to store, or None if the stored one will do."""
-        if self._has_ended and self.position == self.cursor <= SHORT_TRACE and not always:
-            return b""
+    def finish(self, *, must_save: bool) -> Outcome:
+        is_level = self.position == self.cursor
         is_far = self.position - self._saved_at >= SAVE_AFTER_EVENTS or self._chars >= SAVE_AFTER_CHARS
-        return self._engine.dump() if always or is_far or self._must_save or self.findings or self.embedded else None
-
-    def graph(self) -> str | None:
-        """As JSON, or None while the engine is behind the cursor."""
-        return msgspec.json.encode(self._engine.graph()).decode() if self.position == self.cursor else None
+        state = None
+        if self._has_ended and is_level and self.cursor <= SHORT_TRACE and not must_save:
+            state = b""
+        elif must_save or self._must_save or is_far or self._findings or self._vectors.made:
+            state = self._engine.dump()
+        return Outcome(
+            cursor=self.cursor,
+            state=state,
+            graph=msgspec.json.encode(self._engine.graph()).decode() if is_level else None,
+            findings=list(self._findings.values()),
+            is_rebuilding=self._is_rebuilding,
+            rebuilt=self._rebuilt,
+            embedded=len(self._vectors.made),
+            wants_model=self._wants_model,
+        )
 
     def _run_until_failure(self, events: Iterator[Stored]) -> bool:
         """Returns whether the turn is over."""
@@ -125,12 +141,12 @@ class Turn:
                     self._reach(position + 1)
         except _OutOfEmbeddings:
             self._go_back()
-            self.wants_model = True
+            self._wants_model = True
         except (Exception, watchdog.TookTooLong) as error:
             if position is None:
                 raise
             if not self._has_logged:
-                logger.exception("Event #%d of trace %d is set aside.", position, self.pk)
+                logger.exception("Event #%d of trace %d is set aside.", position, self._pk)
             self._has_logged = True
             self._go_back()
             self.pass_over(position, self._stage, type(error).__name__)
@@ -145,11 +161,11 @@ class Turn:
         findings = self._engine.take_findings()
         if position >= self.cursor:
             self._stage = Stage.OUTLINE
-            self._notes.outlines.add(self.pk, position, event, self._engine.route)
-        if not self.is_rebuilding:  # What a rebuild finds on the way is stored already, and is left as it is.
+            self._notes.outlines.add(self._pk, position, event, self._engine.route)
+        if not self._is_rebuilding:  # What a rebuild finds on the way is stored already, and is left as it is.
             for finding in findings:
-                self.findings[finding.key] = finding
-                self._notes.changes.add(self.pk, position, finding)
+                self._findings[finding.key] = finding
+                self._notes.changes.add(self._pk, position, finding)
         self._fed.append((position, event))
         self._chars += len(body)
         self._has_ended = event.kind == "end"
@@ -157,8 +173,8 @@ class Turn:
     def _reach(self, position: int) -> None:
         self._engine.skip_to(position)
         if position >= self.cursor:
-            if self.is_rebuilding:
-                self.is_rebuilding, self.rebuilt = False, (self.cursor, self._engine.open_key)
+            if self._is_rebuilding:
+                self._is_rebuilding, self._rebuilt = False, (self.cursor, self._engine.open_key)
             self.cursor = position
 
     def _go_back(self) -> None:

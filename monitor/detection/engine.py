@@ -42,7 +42,12 @@ class _State(msgspec.Struct, array_like=True):
     dismissed: list[int] = []  # Patterns that were suspect and then recovered.
 
 
+class _Start(msgspec.Struct, array_like=True):
+    position: int = 0
+
+
 _DECODER = msgspec.msgpack.Decoder(_State)
+_START_DECODER = msgspec.msgpack.Decoder(_Start)
 
 
 class Engine:
@@ -65,6 +70,14 @@ class Engine:
         except (msgspec.DecodeError, UnicodeDecodeError, struct.error):
             return None
         return engine
+
+    @staticmethod
+    def position_in(state: bytes) -> int:
+        """Where `load` would resume, at a fraction of its cost. A damaged state may still fail to load."""
+        try:
+            return _START_DECODER.decode(state[1:]).position if state[:1] == VERSION else 0
+        except msgspec.DecodeError:
+            return 0
 
     def dump(self) -> bytes:
         self._state.phrases = self._phrases.packed()
