@@ -89,7 +89,7 @@ def _plan(now: datetime) -> list[_Step]:
     urgent = routing.urgent_among(incidents.values(), now)
     alerts = list(Alert.objects.filter(resolved_at=None).defer("message").order_by("told_at"))
     triggers = Delivery.objects.filter(state=Delivery.State.WAITING, message__event="trigger")
-    unsent = set(triggers.values_list("alert", flat=True))
+    unsent: set[UUID | None] = set(triggers.values_list("alert", flat=True))
     steps: list[_Step] = []
     for destination in Destination.objects.all():
         its_alerts = [alert for alert in alerts if alert.destination_id == destination.pk]

@@ -7,9 +7,9 @@ from django.db.models import Count, F, Sum
 
 from monitor.alerts import routing
 from monitor.alerts.message import Event, Message, one_line, public_link
+from monitor.amounts import compact, usd
 from monitor.models import Finding, Incident, IncidentChange
 from monitor.models.alert import Alert
-from monitor.web.formats import compact, usd
 
 _INCIDENTS = "/incidents/"  # `reverse` would make a worker import every view, while it holds the ledger's lock.
 _NAME_CHARS = 80

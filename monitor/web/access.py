@@ -40,5 +40,8 @@ def person_of(request: HttpRequest) -> User:
 
 def role_flags(request: HttpRequest) -> dict[str, bool]:
     """A context processor, so that pages offer only what the viewer may do."""
-    role = role_of(request.user) if hasattr(request, "user") else Role.VIEWER
+    return flags_of(role_of(request.user) if hasattr(request, "user") else Role.VIEWER)
+
+
+def flags_of(role: Role) -> dict[str, bool]:
     return {"can_operate": role >= Role.OPERATOR, "is_admin": role is Role.ADMIN}

@@ -1,59 +1,107 @@
-"""The socket behind live pages. It says only that something changed; the page then fetches the truth."""
+"""The socket behind live pages.
+
+It says that something changed, and the page then fetches the truth. The board, which many keep open, asks for its
+HTML through the socket instead: see `feed`.
+"""
 
 import asyncio
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from channels.auth import AuthMiddlewareStack, get_user
+import msgspec
+from channels.auth import get_user
+from channels.db import database_sync_to_async
 from channels.generic.websocket import AsyncJsonWebsocketConsumer
 from channels.security.websocket import AllowedHostsOriginValidator
+from channels.sessions import SessionMiddlewareStack
 from django.conf import settings
 from django.db import Error as DatabaseError
 
 from monitor.notices import PAGES_GROUP
+from monitor.roles import Role, role_of
+from monitor.web import feed
+from monitor.web.middleware import zone_of
+from monitor.web.views.board import Viewpoint
 
 BEAT_SECONDS = 2  # A page that misses a few beats knows that its socket is dead.
+_LONGEST_ASK = 32 * 1024
+
+
+class _Ask(msgspec.Struct):
+    """For the next board with this filter, or else for the one already asked for to come at once."""
+
+    query: str | None = None
+    held: str = ""
 
 
 class LiveConsumer(AsyncJsonWebsocketConsumer):
     groups = [PAGES_GROUP]
-    _beating: asyncio.Task[None] | None = None
+    _role = Role.VIEWER
+    _is_board = False
 
     async def __call__(self, *args: Any, **kwargs: Any) -> None:
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._watcher = feed.Watcher(lambda board: self._spawn(self._send_board(board)))
         try:
             await super().__call__(*args, **kwargs)
         finally:
-            if self._beating:
-                self._beating.cancel()
+            self._watcher.leave()
+            for task in self._tasks:
+                task.cancel()
+
+    def _spawn(self, work: Any) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
 
     async def connect(self) -> None:
-        user = self.scope.get("user")
-        if user and user.is_authenticated and self.scope["path"] == "/live":
+        if self.scope["path"] == "/live" and await self._is_logged_in():
             await self.accept()
-            self._beating = asyncio.create_task(self._beat())
+            self._spawn(self._beat())
         else:
             await self.close()
 
-    async def receive(self, *args: Any, **kwargs: Any) -> None:
-        """Nothing can be done through the socket."""
+    async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None, **_: Any) -> None:
+        """Nothing can be done through the socket but to look."""
+        try:
+            ask = msgspec.json.decode((text_data or "")[:_LONGEST_ASK], type=_Ask)
+        except msgspec.DecodeError:
+            return
+        if ask.query is None:
+            self._watcher.refresh_within(0)
+        else:
+            self._is_board = True
+            self._watcher.ask(ask.query, Viewpoint(self._role, zone_of(self.scope["cookies"]), ask.held))
 
     async def changed(self, notice: dict[str, Any]) -> None:
-        await self.send_json({"traces": notice["traces"], "urgent": notice["urgent"]})
+        if self._is_board:
+            self._watcher.refresh_within(feed.URGENT_GAP if notice["urgent"] else feed.ROUTINE_GAP)
+        else:
+            await self.send_json({"traces": notice["traces"], "urgent": notice["urgent"]})
+
+    async def _send_board(self, board: bytes | None) -> None:
+        """With no board to be had, the page falls back on HTTP, and finds out why."""
+        with suppress(RuntimeError, OSError):  # The socket has closed meanwhile.
+            await (self.close() if board is None else self.send(bytes_data=board))
 
     async def _beat(self) -> None:
-        while await self._is_logged_in():
-            await self.send_json({"beat": True})
-            await asyncio.sleep(BEAT_SECONDS)
-        await self.close()
+        with suppress(RuntimeError, OSError):
+            while True:
+                await self.send_json({"beat": True})
+                await asyncio.sleep(BEAT_SECONDS)
+                if not await self._is_logged_in():
+                    self._watcher.leave()
+                    return await self.close()
 
     async def _is_logged_in(self) -> bool:
-        """Asks the database afresh, so that logging out or losing access in any process closes the socket."""
+        """Asks the database afresh, so that logging out or a change of role in any process reaches the socket."""
         session = import_module(settings.SESSION_ENGINE).SessionStore(self.scope["session"].session_key)
         try:
             user = await get_user({**self.scope, "session": session})
+            self._role = await database_sync_to_async(role_of)(user)
         except DatabaseError:
             return False
         return user.is_authenticated
 
 
-socket_application = AllowedHostsOriginValidator(AuthMiddlewareStack(LiveConsumer.as_asgi()))
+socket_application = AllowedHostsOriginValidator(SessionMiddlewareStack(LiveConsumer.as_asgi()))

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import msgspec
 from django.utils import timezone
 
+from monitor.amounts import compact, usd
 from monitor.baselines import history
 from monitor.baselines.conditions import Reading, percent
 from monitor.baselines.normal import Band
 from monitor.detection import Graph, Node
 from monitor.models import Analysis, Incident, Trace
-from monitor.web import formats, graph
+from monitor.web import graph
 
 HOURS = 24
 _HEIGHT = 100
@@ -104,4 +105,4 @@ def _plotted(point: history.Point, reading: Reading) -> tuple[float | None, Band
 
 
 def _written(figure: float, unit: str) -> str:
-    return percent(figure) if unit == "share" else formats.usd(figure) if unit == "usd" else formats.compact(figure)
+    return percent(figure) if unit == "share" else usd(figure) if unit == "usd" else compact(figure)

@@ -9,32 +9,13 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from monitor import burn, durations
+from monitor import amounts, burn, durations
 from monitor.events import MARKER, as_text
 from monitor.web.state import state_of
 
 register = template.Library()
 
 _DURATION_UNITS = (("d", 86_400), ("h", 3_600), ("min", 60))
-_COUNT_UNITS = (("B", 1e9), ("M", 1e6), ("k", 1e3))
-
-
-@register.filter
-def count(number: int) -> str:
-    return f"{number:,}"
-
-
-@register.filter
-def compact(number: float) -> str:
-    if number < 10_000:
-        return count(round(number))
-    unit, size = next((unit, size) for unit, size in _COUNT_UNITS if number >= size * 0.9995)
-    return f"{number / size:.3g}{unit}" if number < 1e12 else f"{number:.1e}"
-
-
-@register.filter
-def usd(amount: float) -> str:
-    return "<$0.01" if 0 < amount < 0.005 else f"${amount:,.2f}"
 
 
 @register.filter
@@ -118,5 +99,8 @@ def without(context: template.Context, name: str) -> str:
     return f"{request.path}?{urlencode(kept)}".removesuffix("?")
 
 
+register.filter(amounts.count)
+register.filter(amounts.compact)
+register.filter(amounts.usd)
 register.filter("limit", durations.write)
 register.filter("state", state_of)

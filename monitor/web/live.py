@@ -16,6 +16,7 @@ from monitor.models import Block
 
 FAR_BEHIND = timedelta(seconds=30)
 MOST_HELD = 200
+PART_LAYOUT = "layouts/live_part.html"
 
 
 class Sight(NamedTuple):
@@ -44,16 +45,27 @@ def one_moment() -> Iterator[None]:
         yield
 
 
-def held_rows(request: HttpRequest) -> dict[str, list[int]]:
+Held = dict[str, list[int]]
+
+
+def held_rows(request: HttpRequest) -> Held:
+    return read_held(request.headers.get("X-Held", ""))
+
+
+def read_held(text: str) -> Held:
     """The rows of each section that is under the pointer, the focus or a selection, as the page shows them."""
-    sections = re.findall(r"(\w+)=([\d,]+)", request.headers.get("X-Held", ""))
+    sections = re.findall(r"\b([a-z]+)=([\d,]+)", text)
     return {name: [int(pk) for pk in re.findall(r"\d{1,18}", pks)][:MOST_HELD] for name, pks in sections}
 
 
-def render_live(request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:
-    layout = "layouts/live_part.html" if getattr(request, "htmx", None) else "layouts/live.html"
+def banners() -> dict[str, Any]:
+    """The context of what stands above every live page."""
     sight = Sight(health.newest_event(), health.analysis_lag(), health.worker_answers())
-    blocks = list(Block.objects.in_force().counted().order_by("-pk"))
-    response = render(request, template, {**context, "layout": layout, "sight": sight, "blocks": blocks})
+    return {"sight": sight, "blocks": list(Block.objects.in_force().counted().order_by("-pk"))}
+
+
+def render_live(request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:
+    layout = PART_LAYOUT if getattr(request, "htmx", None) else "layouts/live.html"
+    response = render(request, template, {**context, **banners(), "layout": layout})
     add_never_cache_headers(response)
     return response

@@ -1,6 +1,6 @@
 """What holds for every page: a login, no script but ours, and times in the viewer's zone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from urllib.parse import urlencode, urlsplit
 from zoneinfo import available_timezones
 
@@ -12,6 +12,7 @@ from django_htmx.http import HttpResponseClientRedirect
 
 View = Callable[[HttpRequest], HttpResponseBase]
 
+_ZONES = available_timezones()
 _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; base-uri 'none'"
 
 
@@ -24,12 +25,14 @@ def content_security_policy(get_response: View) -> View:
     return middleware
 
 
-def viewer_time_zone(get_response: View) -> View:
-    known = available_timezones()
+def zone_of(cookies: Mapping[str, str]) -> str | None:
+    zone = cookies.get("loopwatch_zone")  # Set by `static/js/page.js`.
+    return zone if zone in _ZONES else None
 
+
+def viewer_time_zone(get_response: View) -> View:
     def middleware(request: HttpRequest) -> HttpResponseBase:
-        zone = request.COOKIES.get("loopwatch_zone")  # Set by `static/js/page.js`.
-        with timezone.override(zone if zone in known else None):
+        with timezone.override(zone_of(request.COOKIES)):
             return get_response(request)
 
     return middleware

@@ -8,12 +8,13 @@ from urllib.parse import urlencode
 from django.conf import settings
 from django.utils import timezone
 
+from monitor.amounts import compact
 from monitor.baselines import history
 from monitor.baselines.normal import Band
 from monitor.reports import trouble
 from monitor.reports.figures import Scope, percent
 from monitor.reports.period import DAY, Period, write_day
-from monitor.web.formats import compact, words
+from monitor.web.formats import words
 from monitor.web.report_lines import Line, linked, traces_url
 
 _TREND_DAYS = 30

@@ -6,10 +6,11 @@ from django import template
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
+from monitor.amounts import count
 from monitor.detection import Edge
 from monitor.events import as_text
 from monitor.web.comparison import Piece
-from monitor.web.formats import count, labelled
+from monitor.web.formats import labelled
 
 register = template.Library()
 

@@ -1,4 +1,5 @@
-// Keeps #live true. The socket only says that something changed; the page then fetches itself again.
+// Keeps #live true. The socket says that something changed, and the page then fetches itself again.
+// The board asks through the socket instead, and the server answers when a new one is due.
 
 import { anchor, heldSections } from "./holding.js";
 
@@ -17,6 +18,8 @@ let refreshing = false;
 let socketOpen = null; // Not known yet.
 let reachable = true;
 let settle = () => {};
+let feed = null; // The open socket, on the board.
+let asked = null; // Takes the socket's answer.
 
 function refreshWithin(wanted) {
   gap = Math.min(gap, wanted);
@@ -26,17 +29,26 @@ function refreshWithin(wanted) {
 
 let held = "";
 
+// Stands in for `fetch`, and falls back on it if the socket is lost.
+async function askFeed(...request) {
+  feed.send(JSON.stringify({ query: location.search.slice(1), held }));
+  const board = await new Promise((resolve) => (asked = resolve));
+  asked = null;
+  return board ? new Response(board.stream().pipeThrough(new DecompressionStream("gzip"))) : fetch(...request);
+}
+
 async function refresh() {
   refreshing = true;
   gap = IDLE_GAP;
   held = heldSections();
   try {
     const options = { target: live, swap: "innerMorph settle:0", headers: { "X-Held": held } };
+    if (feed) options.fetch = askFeed;
     await htmx.ajax("GET", location.pathname + location.search, options);
   } finally {
     refreshing = false;
     refreshedAt = performance.now();
-    refreshWithin(IDLE_GAP);
+    refreshWithin(feed ? 0 : IDLE_GAP);
   }
 }
 
@@ -61,6 +73,8 @@ function connect() {
     socket.onopen = socket.onmessage = socket.onclose = null;
     socket.close();
     socketOpen = false;
+    feed = null;
+    asked?.(null);
     showConnection();
     refreshWithin(URGENT_GAP);
     setTimeout(connect, RECONNECT);
@@ -74,11 +88,13 @@ function connect() {
   socket.onopen = () => {
     heard();
     socketOpen = true;
+    if ("fed" in live.dataset) feed = socket;
     showConnection();
     refreshWithin(URGENT_GAP);
   };
   socket.onmessage = ({ data }) => {
     heard();
+    if (data instanceof Blob) return asked?.(data);
     const { beat, traces, urgent } = JSON.parse(data);
     if (!beat && (!only || !traces || traces.includes(only))) refreshWithin(urgent ? URGENT_GAP : ROUTINE_GAP);
   };
@@ -103,7 +119,10 @@ live.addEventListener("htmx:finally:request", ({ target, detail: { ctx } }) => {
   showConnection();
   document.dispatchEvent(new Event("loopwatch:refreshed"));
 });
-document.addEventListener("loopwatch:changed", () => refreshWithin(0));
+document.addEventListener("loopwatch:changed", () => {
+  feed?.send("{}");
+  refreshWithin(0);
+});
 
 connect();
 refreshWithin(IDLE_GAP);

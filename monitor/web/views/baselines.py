@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from django.core.paginator import Paginator
-from django.db.models import Q
+from django.db.models import Exists, OuterRef
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import path
@@ -19,6 +19,8 @@ from monitor.models.incident import FLEET_KINDS
 from monitor.models.rollup import Baseline, Rollup
 
 PER_PAGE = 25
+
+_OPEN = Incident.objects.filter(kind__in=[*FLEET_KINDS, "over_budget"], resolved_at=None)
 
 
 class Row(NamedTuple):
@@ -39,6 +41,15 @@ class Row(NamedTuple):
         return percent(self.learnt.cap_share.mean) if self.learnt.cap_share else ""
 
     @property
+    def has_many_caps(self) -> bool:
+        usual, hour = self.learnt.cap_share, self.hour
+        return bool(usual and hour.ended and hour.cap_hits / hour.ended > usual.band(hour.ended).high)
+
+    @property
+    def has_many_tokens(self) -> bool:
+        return bool(self.burn and self.hour.tokens > self.burn.high)
+
+    @property
     def budget(self) -> float | None:
         multiple, usual = self.settings.budget_multiple, self.learnt.tokens
         return multiple * usual.high if multiple and usual else None
@@ -57,7 +68,9 @@ class Row(NamedTuple):
 
 @require_safe
 def baselines(request: HttpRequest) -> HttpResponse:
-    page = Paginator(Baseline.objects.order_by("workflow", "environment"), PER_PAGE).get_page(request.GET.get("page"))
+    is_calm = ~Exists(_OPEN.filter(workflow=OuterRef("workflow"), environment=OuterRef("environment")))
+    troubled_first = Baseline.objects.order_by(is_calm, "workflow", "environment")
+    page = Paginator(troubled_first, PER_PAGE).get_page(request.GET.get("page"))
     hour = history.number_of(timezone.now())
     context: dict[str, Any] = {"page": page, "rows": _rows(list(page), hour), "since": history.start_of(hour)}
     return render(request, "baselines/list.html", context)
@@ -70,8 +83,7 @@ def _rows(shown: list[Baseline], hour: int) -> list[Row]:
     for rollup in Rollup.objects.filter(workflow__in=names, hour__in=same_time).defer("sizes", "durations"):
         hours[rollup.workflow, rollup.environment][history.number_of(rollup.hour)] = history.as_hour(rollup)
     incidents = defaultdict(list)
-    kinds = Q(kind__in=[*FLEET_KINDS, "over_budget"])
-    for incident in Incident.objects.filter(kinds, workflow__in=names, resolved_at=None).order_by("severity", "pk"):
+    for incident in _OPEN.filter(workflow__in=names).order_by("severity", "pk"):
         incidents[incident.workflow, incident.environment].append(incident)
     settings, rows = Workflow.by_name(names), []
     for row in shown:

@@ -1,19 +1,25 @@
 """The board: what needs a person now, worst first."""
 
+from collections.abc import Iterable
 from datetime import timedelta
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 from django.db.models import F
 from django.db.models.lookups import Exact
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.template.loader import render_to_string
+from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from monitor.models import Trace
 from monitor.overview import overview
+from monitor.roles import Role
 from monitor.search import ENDED_BADLY, Rank, TraceFilter
-from monitor.web.live import MOST_HELD, held_rows, one_moment, render_live
-from monitor.web.views.connect import connect_form
+from monitor.web.access import flags_of
+from monitor.web.live import MOST_HELD, PART_LAYOUT, Held, banners, held_rows, one_moment, read_held, render_live
+from monitor.web.views.connect import admins, connect_form
 from monitor.web.views.incidents import on_board
 
 RECENT = timedelta(minutes=15)
@@ -30,36 +36,69 @@ class Section(NamedTuple):
         return self.total > len(self.traces)
 
 
+class Viewpoint(NamedTuple):
+    """All that makes one person's board differ from another's with the same filter."""
+
+    role: Role
+    zone: str | None
+    held: str
+
+
+class _Reading:
+    """The part of a board that is the same for everyone, and costs the most."""
+
+    def __init__(self, query: QueryDict) -> None:
+        form, now = TraceFilter(query), timezone.now()
+        matching = form.apply(Trace.objects.all())
+        running = overview(matching, now)
+        # Somebody has seen to those that were halted, and 300 of them must not hide one cap hit.
+        ended = matching.filter(ENDED_BADLY, ended_at__gt=now - RECENT)
+        ended = ended.order_by(Exact(F("status"), "halted"), "-ended_at")
+        counts = running.counts
+        self._query = query
+        self._lists = {
+            "ended": list(ended.values_list("pk", flat=True)),
+            "trouble": running.trouble,
+            "healthy": running.healthy,
+        }
+        self._context = {
+            "form": form,
+            "any_traces": Trace.objects.exists(),
+            "admins": admins(),
+            "overview": running,
+            "running": counts.total(),
+            **{rank.name.lower(): counts[rank] for rank in (Rank.LOOPING, Rank.HUNG, Rank.SUSPECT, Rank.LOST)},
+            "waiting": counts[Rank.WAITING] + counts[Rank.KEPT_WAITING],
+            "kept_waiting": counts[Rank.KEPT_WAITING],
+        }
+
+    def context(self, held: Held) -> dict[str, Any]:
+        return {**self._context, **_sections(self._lists, held), **on_board(self._query, held)}
+
+
 @require_safe
 @one_moment()
 def board(request: HttpRequest) -> HttpResponse:
-    form, now = TraceFilter(request.GET), timezone.now()
-    matching = form.apply(Trace.objects.all())
-    running = overview(matching, now)
-    # Somebody has seen to those that were halted, and 300 of them must not hide one cap hit.
-    ended = matching.filter(ENDED_BADLY, ended_at__gt=now - RECENT)
-    ended = ended.order_by(Exact(F("status"), "halted"), "-ended_at")
-    lists = {
-        "ended": list(ended.values_list("pk", flat=True)),
-        "trouble": running.trouble,
-        "healthy": running.healthy,
-    }
-    counts = running.counts
-    context = {
-        "form": form,
-        "any_traces": Trace.objects.exists(),
-        "overview": running,
-        "running": counts.total(),
-        **{rank.name.lower(): counts[rank] for rank in (Rank.LOOPING, Rank.HUNG, Rank.SUSPECT, Rank.LOST)},
-        "waiting": counts[Rank.WAITING] + counts[Rank.KEPT_WAITING],
-        "kept_waiting": counts[Rank.KEPT_WAITING],
-        **_sections(lists, held_rows(request)),
-        **on_board(request),
-    }
-    return render_live(request, "board.html", {**context, **connect_form(request)})
+    context = _Reading(request.GET).context(held_rows(request))
+    return render_live(request, "board.html", {**context, **connect_form(request), "is_fed": True})
 
 
-def _sections(lists: dict[str, list[int]], held: dict[str, list[int]]) -> dict[str, Section]:
+@one_moment()
+def live_parts(query: str, viewpoints: Iterable[Viewpoint]) -> dict[Viewpoint, str]:
+    """What `board` would answer each of them with when their page refreshes."""
+    request = HttpRequest()
+    request.path, request.GET, request.META["QUERY_STRING"] = reverse("board"), QueryDict(query), query
+    reading, shared = _Reading(request.GET), {**banners(), "layout": PART_LAYOUT}
+    context_with = cache(lambda held: reading.context(read_held(held)))
+    parts = {}
+    for viewpoint in viewpoints:
+        with timezone.override(viewpoint.zone):
+            context = {**context_with(viewpoint.held), **shared, **flags_of(viewpoint.role)}
+            parts[viewpoint] = render_to_string("board.html", context, request)
+    return parts
+
+
+def _sections(lists: dict[str, list[int]], held: Held) -> dict[str, Section]:
     """A held section keeps its rows where they are, whatever becomes of them. New ones join at its end."""
     taken = {pk for name in lists for pk in held.get(name, [])}
     shown = {}

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from django import forms
 from django.conf import settings
 from django.contrib.auth.models import User
-from django.db.models import Max
+from django.db.models import Max, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest
 from django.shortcuts import redirect, render
 from django.urls import reverse
@@ -47,9 +47,13 @@ class Arrivals(forms.Form):
 
 
 def connect_form(request: HttpRequest) -> dict[str, Any]:
-    """The context of `connect/steps.html`, which an empty board shows too, and of `connect/ask.html`."""
-    admins = User.objects.filter(is_superuser=True, is_active=True).order_by("username")[:ADMINS_NAMED]
-    return {"connect_form": FrameworkForm(), "address": _address(request), "admins": admins}
+    """The context of `connect/steps.html`, which an empty board shows too."""
+    return {"connect_form": FrameworkForm(), "address": _address(request)}
+
+
+def admins() -> QuerySet[User]:
+    """Whom `connect/ask.html` names."""
+    return User.objects.filter(is_superuser=True, is_active=True).order_by("username")[:ADMINS_NAMED]
 
 
 @needs(Role.ADMIN)

@@ -9,8 +9,9 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from monitor import health, retention, set_aside
+from monitor.amounts import count
 from monitor.models import Pulse, SetAside
-from monitor.web.formats import age, count, duration
+from monitor.web.formats import age, duration
 from monitor.web.live import render_live
 
 TOLERATED_LAG = timedelta(seconds=10)

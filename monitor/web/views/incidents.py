@@ -17,7 +17,7 @@ from monitor.incidents.figures import figures_of
 from monitor.models import Incident, Trace
 from monitor.models.incident import IncidentQuerySet
 from monitor.web import fleet
-from monitor.web.live import MOST_HELD, held_rows, one_moment, render_live
+from monitor.web.live import MOST_HELD, Held, held_rows, one_moment, render_live
 
 ON_BOARD = 3
 PER_PAGE = 50
@@ -44,12 +44,12 @@ class Place(forms.Form):
         return found if self.is_valid() else found.none()
 
 
-def on_board(request: HttpRequest) -> dict[str, Any]:
+def on_board(query: QueryDict, held: Held) -> dict[str, Any]:
     """The context of `board/incidents.html`."""
-    place = Place(request.GET)
+    place = Place(query)
     opened = place.incidents("open")
     return {
-        "incidents": figures_of(_rows(request, list(opened[:ON_BOARD]), ON_BOARD)),
+        "incidents": figures_of(_rows(held, list(opened[:ON_BOARD]))),
         "open_incidents": opened.count(),
         "silences": dismissal.silences_in_force().filter(**place.chosen).count(),
         "place": place.query,
@@ -61,7 +61,7 @@ def incident_list(request: HttpRequest) -> HttpResponse:
     place = Place(request.GET)
     state = next((state for state in Incident.STATES if state == request.GET.get("state")), "open")
     page = Paginator(place.incidents(state), PER_PAGE).get_page(request.GET.get("page"))
-    context = {**_tabs(place, state), "page": page, "incidents": figures_of(_rows(request, list(page), PER_PAGE))}
+    context = {**_tabs(place, state), "page": page, "incidents": figures_of(_rows(held_rows(request), list(page)))}
     return render_live(request, "incidents/list.html", context)
 
 
@@ -111,13 +111,11 @@ def _members(incident: Incident) -> list[int]:
     return list(pks.order_by("-goes_on", "-pk")[:TRACES_SHOWN])
 
 
-def _rows(request: HttpRequest, incidents: list[Incident], most: int) -> list[Incident]:
+def _rows(held: Held, incidents: list[Incident]) -> list[Incident]:
     """Those under the pointer or the focus stay where they are. New ones join at the end."""
-    held = held_rows(request).get("incidents", [])
-    rows = Incident.objects.in_bulk(held)
-    return [*(rows[pk] for pk in held if pk in rows), *(new for new in incidents[:most] if new.pk not in rows)][
-        :MOST_HELD
-    ]
+    pks = held.get("incidents", [])
+    rows = Incident.objects.in_bulk(pks)
+    return [*(rows[pk] for pk in pks if pk in rows), *(new for new in incidents if new.pk not in rows)][:MOST_HELD]
 
 
 def _tabs(place: Place, current: str) -> dict[str, Any]:

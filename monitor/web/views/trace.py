@@ -118,7 +118,8 @@ def _course(trace: Trace, asked: dict[str, Any], first_kept: int) -> dict[str, A
     if last_cycle:
         main = last_cycle
         hops = [hop for step in main.steps(main.count) for hop in course.edges_of(step)]
-        cycle = [(transitions.nodes[source], transitions.nodes[target]) for source, target in hops]
+        nodes = transitions.nodes  # Fewer than the outline knows, if the engine was rebuilt after events expired.
+        cycle = [(nodes[source], nodes[target]) for source, target in hops if max(source, target) < len(nodes)]
     # The last cycle is not folded: no detector has said that its laps bring nothing new.
     folds = list(loops.values())
     edge, is_filtered = _edge(transitions, asked), "source" in asked or "target" in asked

@@ -1,0 +1,18 @@
+"""Counts and money as pages and alerts write them."""
+
+_UNITS = (("B", 1e9), ("M", 1e6), ("k", 1e3))
+
+
+def count(number: int) -> str:
+    return f"{number:,}"
+
+
+def compact(number: float) -> str:
+    if number < 10_000:
+        return count(round(number))
+    unit, size = next((unit, size) for unit, size in _UNITS if number >= size * 0.9995)
+    return f"{number / size:.3g}{unit}" if number < 1e12 else f"{number:.1e}"
+
+
+def usd(amount: float) -> str:
+    return "<$0.01" if 0 < amount < 0.005 else f"${amount:,.2f}"
