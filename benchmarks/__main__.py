@@ -26,7 +26,17 @@ def main() -> int:
         metavar="FILE",
         help="events as JSON Lines, each trace's in order, for `detection` to read instead of its generated mix",
     )
+    parser.add_argument(
+        "--minutes",
+        type=float,
+        default=10,
+        help="how long `fleet` holds its load. Under 10, the default, it is a short run and cannot show flatness",
+    )
+    parser.add_argument("--port", type=int, help="on which `fleet` starts Loopwatch; by default a free one")
     options = parser.parse_args()
+    if not 0.25 <= options.minutes <= 24 * 60:
+        parser.error("--minutes must be from 0.25 to 1440")
+    arguments = {"detection": [options.log], "fleet": [options.minutes, options.port]}
     if unknown := [name for name in options.names if name not in BENCHMARKS]:
         parser.error(f"no benchmark is called {unknown[0]}; there are: {', '.join(BENCHMARKS)}")
     rows: list[Row] = []
@@ -34,7 +44,7 @@ def main() -> int:
         for name in options.names or BENCHMARKS:
             print(f"Running {name}.", file=sys.stderr)
             module = import_module(f"benchmarks.{name}")
-            for row in module.run(options.log) if name == "detection" else module.run():
+            for row in module.run(*arguments.get(name, [])):
                 rows.append(row)
     except BenchmarkError as error:
         print(error, file=sys.stderr)

@@ -26,6 +26,8 @@ class Stack(NamedTuple):
     password: str
     agent_key: str
     environment: dict[str, str]  # With which another process joins its database and broker.
+    operator_key: str = ""
+    pid: int = 0  # Of the launcher, from which every process of the stack descends.
 
     def send(self, events: Sequence[object]) -> None:
         headers = {"Authorization": f"Bearer {self.agent_key}"}
@@ -37,12 +39,13 @@ class Stack(NamedTuple):
 
 
 @contextmanager
-def running_stack(*options: str) -> Iterator[Stack]:
+def running_stack(*options: str, port: int | None = None) -> Iterator[Stack]:
     folder = Path(tempfile.mkdtemp(prefix="loopwatch-benchmark-")).resolve()
     folder.chmod(0o755)  # Under root, Postgres runs as another user.
-    port, password, key = free_port(), secrets.token_hex(), secrets.token_hex()
+    port, password, key = port or free_port(), secrets.token_hex(), secrets.token_hex()
     environ = {name: value for name, value in os.environ.items() if name not in ("DATABASE_URL", "REDIS_URL")}
     environ |= {"LOOPWATCH_INIT_PASSWORD": password, "LOOPWATCH_INIT_AGENT_KEY": key}
+    environ["LOOPWATCH_INIT_OPERATOR_KEY"] = operator_key = secrets.token_hex()
     argv = [sys.executable, "-m", "loopwatch", "up", "--port", str(port), "--data-dir", str(folder / "data"), *options]
     log = folder / "output.log"
     with log.open("w") as output:
@@ -53,7 +56,8 @@ def running_stack(*options: str) -> Iterator[Stack]:
             if process.poll() is not None or time.monotonic() > deadline:
                 raise BenchmarkError(f"Loopwatch did not start: {log.read_text()[-300:]!r}")
             time.sleep(0.2)
-        yield Stack(f"http://127.0.0.1:{port}", password, key, DataFolder(folder / "data").running_environment())
+        joining = DataFolder(folder / "data").running_environment()
+        yield Stack(f"http://127.0.0.1:{port}", password, key, joining, operator_key, process.pid)
     finally:
         process.terminate()
         process.wait()
