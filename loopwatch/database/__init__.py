@@ -34,7 +34,7 @@ async def fail_waiting_tasks(pool: AsyncConnectionPool[Any]) -> None:
 
 def is_outage(error: BaseException | None) -> bool:
     """Whether this error, or its cause, says that Postgres cannot be reached, as against a statement that failed."""
-    while error and not isinstance(error, OperationalError):
-        error = error.__cause__
-    # Classes 08 and 57P are a lost connection, and a server that is stopping or starting.
-    return error is not None and (error.sqlstate or "08").startswith(("08", "57P"))
+    if isinstance(error, OperationalError):
+        # Classes 08 and 57P are a lost connection, and a server that is stopping or starting.
+        return (error.sqlstate or "08").startswith(("08", "57P"))
+    return error is not None and is_outage(error.__cause__)

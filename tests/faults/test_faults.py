@@ -1,0 +1,296 @@
+"""Each part fails under load. `load.verify` then checks every acknowledged event, every finding and every halt.
+
+One file, so that one stack serves them all.
+"""
+
+import json
+import os
+import resource
+import socket
+import statistics
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+
+import psutil
+import psycopg
+import pytest
+import redis
+import urllib3
+from playwright.sync_api import expect
+
+import loopwatch_sdk as loopwatch
+from loopwatch.stack.folder import DataFolder
+from loopwatch.stack.process import Process, Program
+from loopwatch_sdk import _client, _outbox
+from tests.api.otlp.spans import span
+from tests.faults import harm
+from tests.faults.load import PATIENCE, Load, query
+from tests.support.events import failing_calls, message, new_id
+from tests.support.stack import ROOT
+from tests.support.waiting import until
+
+OPEN_FILES = 256
+
+
+def is_healthy(stack):
+    with suppress(urllib3.exceptions.HTTPError):
+        return stack.request("GET", "/healthz").status == 200
+    return False
+
+
+@pytest.fixture(scope="module")
+def stack(make_module_stack):
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return make_module_stack(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, hard)))
+
+
+@pytest.fixture
+def load(stack):
+    until(lambda: is_healthy(stack), PATIENCE)
+    with closing(Load(stack)) as load:
+        load.wait_for_progress()
+        yield load
+
+
+def assert_sweeps_resume(stack):
+    """A sweep goes from the scheduler through the broker to a worker, and likewise a chore."""
+    [now] = query(stack, "SELECT now() AS at")
+    pulses = "SELECT FROM monitor_pulse WHERE part IN ('worker', 'chores') AND at > %s"
+    until(lambda: len(query(stack, pulses, now["at"])) == 2, PATIENCE)
+
+
+@pytest.mark.parametrize("name", ["web", "scheduler", "postgres", "broker"])
+def test_a_process_is_killed(stack, load, name):
+    pid = stack.pid_of(name)
+    psutil.Process(pid).kill()  # It alone: Postgres's own children have to notice.
+    until(lambda: stack.pid_of(name) != pid, PATIENCE)
+    load.verify()
+    assert_sweeps_resume(stack)
+
+
+@pytest.mark.parametrize("whole", [False, True], ids=["one of its processes", "all of it"])
+def test_a_worker_is_killed_in_mid_task(stack, load, whole):
+    with harm.worker_in_mid_task(stack) as busy:
+        harm.kill(harm.family(stack, "worker") if whole else [busy])
+    load.verify()
+
+
+def test_everything_is_killed_at_once(stack, load):
+    harm.kill_everything(stack)
+    stack.start()
+    load.verify()
+
+
+def test_the_broker_freezes(stack, load):
+    with harm.frozen(stack.pid_of("broker")):
+        # For longer than its clients wait, so that each has to give up and connect again.
+        until(lambda: not query(stack, "SELECT FROM monitor_pulse WHERE at > now() - interval '8 s'"), PATIENCE)
+        load.wait_for_progress()
+        assert stack.request("GET", "/healthz").json()["failing"] == ["broker"]
+        assert stack.request("GET", "/readyz").status == 200
+    load.verify()
+    assert_sweeps_resume(stack)
+
+
+def test_the_broker_is_flushed_with_tasks_waiting(stack, load):
+    with redis.Redis.from_url(stack.redis_url) as broker:
+        with ExitStack() as workers:
+            for process in harm.family(stack, "worker"):
+                workers.enter_context(harm.frozen(process.pid))
+            until(lambda: broker.llen("analysis"))
+            broker.flushall()
+        for _ in range(2):
+            load.wait_for_progress()
+            broker.flushall()
+    load.verify()
+    assert_sweeps_resume(stack)
+
+
+def halt_with(page, button):
+    button.click()
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_role("button", name="Halt").click()
+    expect(dialog).to_be_hidden()
+
+
+def test_with_no_broker_and_no_worker_the_kill_button_works(stack, page, load):
+    known, unseen = new_id("known"), new_id("unseen")
+    stack.send(*failing_calls(known, cost_usd=99))
+    page.goto(f"/?q={known}")
+    row = page.locator(f'[data-trace-id="{known}"]')
+    expect(row).to_contain_text("Looping")
+
+    with harm.down(stack, "broker", "worker", "chores"), ThreadPoolExecutor() as agents:
+        assert stack.send(*failing_calls(unseen))["accepted"] == 8
+        expect(page.locator("#blind")).to_contain_text("Loopwatch is blind")
+        poll = agents.submit(stack.poll, traces=[known], wait=50)
+        halt_with(page, row.get_by_role("button", name="Halt"))
+        assert [command["action"] for command in poll.result()["commands"]] == ["halt"]
+
+        page.goto(f"/traces/{unseen}/")
+        expect(page.locator("#blind")).to_contain_text("Loopwatch is blind")
+        poll = agents.submit(stack.poll, traces=[unseen], wait=50)
+        halt_with(page, page.get_by_role("button", name="Halt", exact=True))
+        assert [command["action"] for command in poll.result()["commands"]] == ["halt"]
+        assert stack.trace(unseen)["analysed"] == 0
+        load.wait_for_progress()
+
+    load.verify()
+    expect(page.locator("#blind")).to_be_hidden(timeout=PATIENCE * 1000)
+    expect(page.locator("#connection")).to_have_text("Live")
+    assert [finding["level"] for finding in stack.trace(unseen)["findings"]] == ["looping"]
+    page.errors[:] = [error for error in page.errors if "WebSocket" not in error]
+
+
+def requests_of_each_kind(stack):
+    spans = {"resourceSpans": [{"scopeSpans": [{"spans": [span({"gen_ai.operation.name": "chat"})]}]}]}
+    return [
+        ("POST", "/api/v1/events", stack.agent_key, {"events": [message(new_id())]}),
+        ("POST", "/api/v1/control", stack.agent_key, {"traces": ["any"]}),
+        ("POST", "/v1/traces", stack.agent_key, spans),
+        ("GET", "/api/v1/traces", stack.operator_key, None),
+    ]
+
+
+def accepts_connections(url):
+    with suppress(psycopg.OperationalError), psycopg.connect(url):
+        return True
+    return False
+
+
+def test_with_postgres_down_every_door_says_so_at_once(stack, page, load):
+    logged = len(stack.output)
+    with harm.down(stack, "postgres"):
+        for request in requests_of_each_kind(stack):
+            seconds = []
+            for _ in range(5):
+                began = time.monotonic()
+                answer = stack.request(*request)
+                seconds.append(time.monotonic() - began)
+                assert (answer.status, answer.headers["Retry-After"]) == (503, "1"), request
+            assert statistics.median(seconds) < 2.5, "It waited out a pool's timeout, the shortest of which is 3 s"
+        assert stack.request("GET", "/readyz").json()["failing"] == ["database"]
+        expect(page.locator("#offline")).to_be_visible()
+        assert page.goto("/").status == 503
+        expect(page.get_by_role("heading")).to_have_text("The database is down")
+
+    until(lambda: accepts_connections(stack.database_url), PATIENCE)
+    for request in requests_of_each_kind(stack):
+        assert stack.request(*request).status == 200, "No dead connection or delayed retry outlasts the outage"
+    expect(page.locator("#connection")).to_have_text("Live")
+    load.verify()
+    assert "Traceback" not in stack.output[logged:]
+    page.errors[:] = [error for error in page.errors if "503" not in error and "WebSocket" not in error]
+
+
+def test_with_postgres_down_agents_run_on_and_deliver_later(stack, load, monkeypatch, request):
+    monkeypatch.setattr(_outbox, "PACKED_BYTES", 256 * 1024)
+    loopwatch.init(stack.url, stack.agent_key)
+    request.addfinalizer(_client.reset)
+    modest, flood = new_id("modest"), new_id("flood")
+
+    def work(name, steps):
+        with loopwatch.trace("outage", trace_id=name) as run:
+            for step in range(steps):
+                run.message(agent="clerk", content=f"Filed letter {step}. " * 20)
+            run.llm(model="gpt-4o", input_tokens=900, output_tokens=40)
+
+    with harm.down(stack, "postgres"):
+        work(modest, 20)
+        work(flood, 3000)
+        assert not loopwatch.flush(1)
+
+    assert loopwatch.flush(PATIENCE)
+    totals = "SELECT status, input_tokens, events, dropped_events FROM monitor_trace WHERE trace_id = %s"
+    [whole], [bounded] = query(stack, totals, modest), query(stack, totals, flood)
+    assert whole == {"status": "completed", "input_tokens": 900, "events": 23, "dropped_events": 0}
+    assert (bounded["status"], bounded["input_tokens"]) == ("completed", 900)
+    assert bounded["dropped_events"] > 0 and bounded["events"] + bounded["dropped_events"] == 3003
+    load.verify()
+
+
+def test_more_polls_wait_than_the_soft_limit_on_open_files(stack):
+    trace = new_id()
+    stack.send(message(trace))
+    with ExitStack() as sockets:
+        polls = []
+        for number in range(OPEN_FILES + 50):
+            body = json.dumps({"traces": [trace], "wait": 60, "client": {"id": f"{trace}-{number}"}})
+            head = f"Host: localhost\r\nAuthorization: Bearer {stack.agent_key}\r\nContent-Length: {len(body)}"
+            polls.append(sockets.enter_context(socket.create_connection(("127.0.0.1", stack.port), PATIENCE)))
+            polls[-1].sendall(f"POST /api/v1/control HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
+        until(lambda: len(query(stack, "SELECT FROM monitor_client WHERE id LIKE %s", f"{trace}-%")) == len(polls))
+        stack.act(trace, "halt")
+        assert {poll.recv(12, socket.MSG_WAITALL) for poll in polls} == {b"HTTP/1.1 200"}
+
+
+def test_a_worker_keeps_its_connection_between_tasks(stack, load):
+    def ports():
+        return set().union(*map(harm.local_ports, harm.family(stack, "worker")))
+
+    def connections():
+        return ports() & {row["client_port"] for row in query(stack, "SELECT client_port FROM pg_stat_activity")}
+
+    before = until(connections)
+    load.verify()
+    assert before <= connections()
+
+
+def test_postgres_commits_to_disk(stack):
+    safe = "SELECT setting FROM pg_settings WHERE name IN ('fsync', 'synchronous_commit', 'full_page_writes')"
+    assert query(stack, safe) == [{"setting": "on"}] * 3
+
+
+class TestTwoWebProcessesAndThreeWorkers:
+    @pytest.fixture(scope="class")
+    def other(self, stack, make_module_stack):
+        """A second `up` on the same database and broker, with its own web process, worker and scheduler."""
+        return make_module_stack(environ={"DATABASE_URL": stack.database_url, "REDIS_URL": stack.redis_url})
+
+    @pytest.fixture
+    def third_worker(self, stack):
+        environ = {**os.environ, **DataFolder(stack.data_dir).running_environment(), "CELERY_SKIP_CHECKS": "1"}
+        argv = [sys.executable, "-m", "celery", "-A", "loopwatch.celery", "worker", "-Qanalysis", "-Psolo", "-nthird"]
+        worker = Process(Program("third", [*argv, "--without-mingle"], cwd=ROOT, env=environ))
+        yield psutil.Process(worker.identity["pid"])
+        worker.finish()
+
+    def test_they_find_what_scan_finds_with_no_deadlock(self, stack, other, third_worker):
+        workers = [harm.family(stack, "worker"), harm.family(other, "worker"), [third_worker]]
+
+        def all_have_worked():  # A worker connects for its first task.
+            used = {row["client_port"] for row in query(stack, "SELECT client_port FROM pg_stat_activity")}
+            return all(any(used & harm.local_ports(process) for process in worker) for worker in workers)
+
+        logged = len(stack.output)
+        with closing(Load(stack, other)) as load, closing(Load(stack, other)) as more:
+            until(all_have_worked, PATIENCE)
+            for _ in range(4):
+                load.wait_for_progress()
+            load.verify()
+            more.verify()
+        assert query(stack, "SELECT sum(deadlocks) AS count FROM pg_stat_database") == [{"count": 0}]
+        assert "Traceback" not in stack.output[logged:] + other.output
+
+    def test_a_halt_through_one_reaches_a_poll_held_by_the_other(self, stack, other):
+        trace = new_id()
+        stack.send(message(trace))
+        body = {"traces": [trace], "wait": 50, "client": {"id": trace}}
+        with ThreadPoolExecutor() as agent:
+            poll = agent.submit(other.request, "POST", "/api/v1/control", stack.agent_key, body)
+            until(lambda: query(stack, "SELECT FROM monitor_client WHERE id = %s", trace))
+            assert not poll.done()
+            stack.act(trace, "halt", reason="from next door")
+            assert [command["text"] for command in poll.result().json()["commands"]] == ["from next door"]
+
+    def test_a_key_revoked_through_one_stops_working_on_the_other(self, stack, other, page):
+        page.goto("/keys/")
+        page.get_by_label("Name").fill("laptop")
+        page.get_by_role("button", name="Create key").click()
+        secret = page.locator("#secret").inner_text()
+        assert other.request("POST", "/api/v1/events", secret, {"events": []}).status == 200
+        page.once("dialog", lambda dialog: dialog.accept())
+        page.get_by_role("row", name="laptop").get_by_role("button", name="Revoke").click()
+        until(lambda: other.request("POST", "/api/v1/events", secret, {"events": []}).status == 401)
