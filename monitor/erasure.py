@@ -26,6 +26,7 @@ from monitor.models import (
     Finding,
     Incident,
     OutlineBlock,
+    SetAside,
     Silence,
     StoredEvent,
     Trace,
@@ -47,7 +48,14 @@ _DESCENDANTS = """
     )
     SELECT id FROM family WHERE id <> %(pk)s
 """
-_BLANK = {"session_id": "", "metadata": None, "names": "", "error": "", "waits": [], "span_memory": ""}
+_BLANK: dict[str, object] = {
+    "session_id": "",
+    "metadata": None,
+    "names": "",
+    "error": "",
+    "waits": [],
+    "span_memory": "",
+}
 
 
 @transaction.atomic
@@ -56,14 +64,13 @@ def erase(trace: Trace, actor: str, why: str = "", *, with_descendants: bool = F
     retention.lock()
     descendants = _descendants(trace)
     pks = [trace.pk, *(descendants if with_descendants else ())]
-    events = StoredEvent.objects.filter(trace__in=pks)
-    events.delete()  # The slow part, before any lock that ingest or a halt would wait for.
+    StoredEvent.objects.filter(trace__in=pks).delete()  # The slow part, before any lock that ingest would wait for.
     # Take ingest's locks, in its order, and then the workers'.
     locked = Trace.objects.filter(pk__in=pks).select_for_update(no_key=True).order_by(Collate("trace_id", "C"))
-    traces = list(locked.only("trace_id", "workflow", "environment", "events"))
+    traces = list(locked.only("trace_id", "workflow", "environment"))
     list(Analysis.objects.filter(pk__in=pks).select_for_update(no_key=True).order_by("pk").values_list("pk"))
-    for rows in (events, *(model.objects.filter(trace__in=pks) for model in (OutlineBlock, Backlog, Milestone))):
-        rows.delete()
+    for model in (StoredEvent, OutlineBlock, Backlog, Milestone, SetAside):
+        model.objects.filter(trace__in=pks).delete()
     Trace.objects.filter(pk__in=pks).update(**_BLANK, erased_at=Now())
     cursor = Trace.objects.filter(pk=OuterRef("pk")).values("events")
     Analysis.objects.filter(pk__in=pks).update(cursor=cursor, state=b"", graph="")
@@ -154,7 +161,7 @@ def _erase_alerts(places: Collection[tuple[str, str]], since: datetime) -> None:
     alerts = Alert.objects.filter(about, Q(resolved_at=None) | Q(resolved_at__gte=since))
     deliveries = Delivery.objects.filter(about, Q(ended_at=None) | Q(ended_at__gte=since))
     for rows in (alerts, deliveries):
-        messages = dict(rows.values_list("pk", "message"))
+        messages: dict[Any, Any] = dict(rows.values_list("pk", "message"))
         named = {facts["id"] for message in messages.values() for facts in message["data"]["incidents"]}
         stored = set(Incident.objects.filter(pk__in=named).values_list("pk", flat=True))
         for pk, message in messages.items():

@@ -90,7 +90,7 @@ def clean_event(raw: object) -> Event:
     """Turn parsed JSON into an event that is safe to store, or raise `InvalidEvent`."""
     if not isinstance(raw, dict):
         raise InvalidEvent("an event must be a JSON object")
-    fields = {}
+    fields: dict[str, object] = {}
     for name, value in raw.items():
         if type(value) is str and 0 < len(value) <= _PLAIN_CHARS.get(name, 0):  # Most fields, by the short way.
             fields[name] = clean_text(value)

@@ -16,8 +16,7 @@ from django.utils import timezone
 from monitor import outline, pruning
 from monitor.baselines import rollups
 from monitor.incidents import ledger
-from monitor.models import Analysis, OutlineBlock, StoredEvent, Trace
-from monitor.models.expiry import Expiry
+from monitor.models import Analysis, Expiry, OutlineBlock, StoredEvent, Trace
 from monitor.reports import days
 
 TRACES_PER_BATCH = 200
@@ -57,6 +56,8 @@ _REMOVE = f"""
     WITH cuts AS (SELECT * FROM {_CUTS}), events AS (
         DELETE FROM monitor_event e USING cuts cut
         WHERE e.trace_id = cut.trace_id AND e.position >= cut.start AND e.position < cut.stop
+    ), set_aside AS (
+        DELETE FROM monitor_set_aside s USING cuts cut WHERE s.trace_id = cut.trace_id AND s.position < cut.stop
     ), outlines AS (
         DELETE FROM monitor_outline o USING cuts cut
         WHERE o.trace_id = cut.trace_id AND o.number < cut.stop / {outline.BLOCK}

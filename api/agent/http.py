@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import io
 import json
+import json.scanner
 import zlib
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -31,6 +32,7 @@ T = TypeVar("T")
 
 _INLINE_BYTES = 64 * 1024
 _PIECE_BYTES = 256 * 1024
+_NATIVE_VALUES = 150_000
 _TURN_SECONDS = 8  # OpenTelemetry's exporter gives up after ten.
 
 # Reading a body takes many times its size in memory, so the large ones take turns.
@@ -104,11 +106,12 @@ class Request:
 
 
 def json_object(body: bytes, most_values: int = limits.VALUES_PER_BODY) -> dict[str, Any]:
-    if len(body) > most_values and _has_more_values(body, most_values):
+    values = _count_values(body, most_values) if len(body) > min(most_values, _NATIVE_VALUES) else 0
+    if values > most_values:
         raise Refused(413, f"The body is over the limit of {most_values:,} JSON values.")
     try:
         # Not msgspec's parser: it refuses a whole batch for one NaN or lone surrogate.
-        content = json.loads(body, parse_int=_read_integer, object_hook=_yield if len(body) > limits.MIB else None)
+        content = json.loads(body, cls=_YieldingDecoder if values > _NATIVE_VALUES else None, parse_int=_read_integer)
     except ValueError as error:
         raise Refused(400, f"The body is not JSON: {error}") from None
     except RecursionError:
@@ -118,13 +121,16 @@ def json_object(body: bytes, most_values: int = limits.VALUES_PER_BODY) -> dict[
     return content
 
 
-def _yield(fields: dict[str, Any]) -> dict[str, Any]:
-    """The parser lets other threads run only while it is in Python code."""
-    return fields
+class _YieldingDecoder(json.JSONDecoder):
+    """Slower, but it lets other threads run meanwhile, which the native parser never does."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.scan_once = json.scanner.py_make_scanner(self)  # type: ignore[attr-defined]
 
 
-def _has_more_values(body: bytes, most: int) -> bool:
-    """Counts commas and opening brackets outside strings. Parsed, each three bytes of `[],[],…` would take sixty."""
+def _count_values(body: bytes, most: int) -> int:
+    """Commas and opening brackets outside strings, until past `most`. Parsed, each `[],` takes twenty times as much."""
     is_utf8 = json.detect_encoding(body).startswith("utf-8")  # In any other, a quote's byte may be half a letter.
     values, start, in_string = 0, 0, 0
     while start < len(body) and values <= most:
@@ -137,7 +143,7 @@ def _has_more_values(body: bytes, most: int) -> bool:
             piece = b"".join(parts[in_string::2])
             in_string = (in_string + len(parts) - 1) % 2
         values += piece.count(b",") + piece.count(b"[") + piece.count(b"{")
-    return values > most
+    return values
 
 
 def _read_integer(digits: str) -> int | str:

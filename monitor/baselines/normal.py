@@ -4,6 +4,7 @@ A moment is in seconds since the epoch, and an hour is named by its number since
 """
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import median, median_low
@@ -28,6 +29,8 @@ _BUCKETS_PER_DOUBLING = 16
 _LEAST_VARIATION = 0.25  # Of the true cap-hit share from hour to hour, as a part of that share.
 _OUTLIER = 1e-4
 _BAND_SIGMAS = 3
+_FEW_HITS = 10
+_RARE = 0.01
 
 Histogram = Sequence[Sequence[int]]  # Pairs of a bucket and a count.
 
@@ -84,6 +87,9 @@ class CapShare(NamedTuple):
         return total
 
     def band(self, ended: int) -> Band:
+        if self.mean * ended < _FEW_HITS:  # Where a spread around the mean would call most of a spike normal.
+            first_rare = bisect_left(range(ended + 1), True, key=lambda hits: self.tail(hits, ended) < _RARE)
+            return Band(0, (first_rare - 1) / ended)
         sigma = math.sqrt((1 - self.mean) * (1 + (ended - 1) * self.correlation) / (4 * ended))
         low, high = _band_of_roots(math.sqrt(self.mean), sigma)
         return Band(low, min(high, 1.0))

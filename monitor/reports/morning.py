@@ -9,6 +9,7 @@ from django.template.defaultfilters import pluralize
 from django.utils import timezone
 
 from monitor.alerts import outbox
+from monitor.alerts.message import one_line
 from monitor.models.report import MorningReport
 from monitor.reports import days, trouble
 from monitor.reports.figures import Figures, Scope, percent
@@ -82,12 +83,11 @@ def _counts(scope: Scope, total: Figures) -> list[str]:
 def _incident(one: trouble.Ranked) -> str:
     incident, waste = one.incident, _waste(one.wasted_usd, one.wasted_tokens)
     place = ", ".join(_name(name) for name in (incident.workflow, incident.environment) if name) or _name("")
-    return f"- {one.news.capitalize()}: {' '.join(incident.title.split())} ({place}){waste and f'. Wasted {waste}'}"
+    return f"- {one.news.capitalize()}: {one_line(incident.title, 500)} ({place}){waste and f'. Wasted {waste}'}"
 
 
 def _name(name: str) -> str:
-    """On one line, so that an agent's words cannot pass for a line of the report."""
-    return " ".join(name.split())[:80] or "no workflow"
+    return one_line(name, 80) or "no workflow"
 
 
 def _rate(sums: Figures) -> str:

@@ -23,6 +23,13 @@ def test_yesterdays_runaway_is_not_todays_normal(ended):
     assert spoilt.cap_share.mean == pytest.approx(learnt.cap_share.mean, abs=0.005)
 
 
+@pytest.mark.parametrize(
+    ("usual", "ended", "most"), [(0.0005, 3, 0), (0.0005, 16, 0), (0.02, 2, 1), (0.02, 100, 6), (0.9, 1, 1)]
+)
+def test_the_band_of_a_few_cap_hits_holds_only_what_chance_gives(usual, ended, most):
+    assert CapShare(usual, correlation=1e-4).band(ended) == (0, most / ended)
+
+
 def test_one_absurd_hour_leaves_the_band_of_burn():
     past = dict(enumerate(hours(8 * DAY)))
     assert normal.burn_band({**past, 7 * DAY: Hour(tokens=10**9)}, 8 * DAY, 0) == normal.burn_band(past, 8 * DAY, 0)
@@ -37,7 +44,7 @@ def test_too_few_hours_or_traces_are_learning(past):
 def test_a_workflow_that_never_or_always_hits_its_cap_can_be_learnt(cap_hits):
     share = learn(hours(DAY, cap_hits=cap_hits)).cap_share
     assert share.mean == pytest.approx(cap_hits / 100, abs=0.001)
-    assert 0 <= share.band(10).low < share.band(10).high <= 1
+    assert share.band(10) == (0, cap_hits / 100)
 
 
 def test_the_tail_is_binomial_without_correlation_and_uniform_at_a_third():

@@ -1,6 +1,7 @@
 """Fleet incidents and the budget, from events to pages."""
 
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 from django.utils import timezone
@@ -159,6 +160,19 @@ def test_a_fleet_incident_on_the_pages_and_in_the_api(admin_client):
     assert f"/fixes/?incident={incident.pk}" in admin_client.get(incident.get_absolute_url()).text
     rollups.forget("")
     assert not Incident.objects.exists()
+
+
+def test_the_baselines_page_puts_trouble_first_and_marks_what_is_above_usual(admin_client):
+    for name in ("mail", "shop"):
+        healthy_past(this_hour(), hours=4 * 24, workflow=name)
+    now = timezone.now()
+    arrive(now, *runs(2, workflow="mail"), *runs(8, "cap_hit", tokens=10**6))
+    check(now)
+    with mock.patch("monitor.web.views.baselines.timezone", now=lambda: now):
+        page = admin_client.get("/baselines/")
+    rows = [(row.baseline.workflow, row.has_many_caps, row.has_many_tokens) for row in page.context["rows"]]
+    assert rows == [("shop", True, True), ("mail", False, False)]
+    assert page.text.count(">Above usual<") == 2
 
 
 @pytest.mark.parametrize(

@@ -79,12 +79,12 @@ def test_no_column_of_any_table_holds_its_text_afterwards(admin, receiver):
 
 
 def test_an_incident_that_others_share_stays_and_keeps_their_text(receiver):
-    trace = analysed(*secretive("a"))
-    other = analysed(*laps("b", error="no heron here"))
-    assert holding(WORD) >= {"alert.message", "delivery.message", "finding.summary"}
+    trace = analysed(*laps("a", agent="clerk-z1e2b3"))  # Generated names, so the pattern is the same.
+    other = analysed(*laps("b", agent="clerk-h1e2r3"))
+    assert holding("z1e2b3") >= {"alert.message", "delivery.message", "finding.summary"}
     erasure.erase(trace, "ada")
-    assert holding(WORD) == set()
-    assert holding("heron") >= {"event.body", "finding.summary"}
+    assert holding("z1e2b3") == set()
+    assert holding("h1e2r3") >= {"event.body", "finding.summary"}
     assert (other.findings.get().incident.state, Alert.objects.get().resolved_at) == ("open", None)
     deliver()
     sent = Delivery.objects.get()

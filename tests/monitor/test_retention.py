@@ -196,11 +196,11 @@ def test_pages_exports_and_backtests_say_that_all_events_have_expired(viewer):
 @pytest.mark.parametrize("young", [1, 10])
 def test_pages_and_exports_begin_at_the_first_event_left(viewer, young):
     trace = half_expired(laps("a", 300), laps("a", young))
-    for query in ("", "?at=0", "?at=3&lap=1&against=200", "?at=0&source=agent:cashier&target=tool:charge"):
+    for query in ("", "?at=0", "?at=3&lap=1&against=200", "?at=0&source=tool:charge&target=tool:charge"):
         page = viewer.get(f"/traces/a/{query}").text
         assert f"The first 600 of this trace’s {600 + 2 * young} events have expired" in page
         assert "Events before #600 have expired" in page
-        assert 'id="event-601"' in page
+        assert 'id="event-601"' in page, query
     assert viewer.get(f"/chart/{trace.pk}/").json()["position"][0] == 600
     fixture = json.loads(exported(trace, "fixture"))
     assert (fixture["events_gone"], len(fixture["steps"])) == (600, 2 * young)

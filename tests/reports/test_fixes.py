@@ -203,3 +203,15 @@ def test_a_question_that_cannot_be_answered_says_why(admin_client, query, status
     ran(1, "1", ago(hours=1), environment="staging")
     response = admin_client.get(f"/fixes/?{query}")
     assert response.status_code == status and words in response.text
+
+
+@stored
+def test_an_incident_that_came_back_offers_the_checklist(admin_client):
+    incident = incidents.loop("first").incident
+    link, pages = f"/fixes/?incident={incident.pk}", (incident.get_absolute_url(), "/reports/")
+    assert [link in admin_client.get(page).text for page in pages] == [False, False]
+    actions.resolve(incident.pk, "ada")
+    incidents.loop("again")
+    assert [link in admin_client.get(page).text for page in pages] == [True, True]
+    assert 'id="resolve"' in admin_client.get(pages[0]).text
+    assert "It did not work" in admin_client.get(link).text

@@ -8,26 +8,29 @@ from django.contrib.auth.models import User
 from django.db import connection
 from django.test import Client
 from django.urls import URLResolver, get_resolver, resolve
+from django.utils import timezone
 from django.utils.regex_helper import normalize
 
 from monitor import analysis, blocks, bulk, control
 from monitor.models import Key
+from monitor.reports import days
 from monitor.roles import Role
+from tests.baselines.support import check
+from tests.support.destinations import Receiver, destination
 from tests.support.events import failing_calls, message
 from tests.support.ingest import store
 from tests.support.people import PASSWORD, client_of, person
+from tests.support.rules import backtested, dry
 
-pytestmark = pytest.mark.django_db(transaction=True, reset_sequences=True)  # So that each kind of thing has a number 1.
+# So that each kind of thing has a number 1.
+pytestmark = pytest.mark.django_db(transaction=True, reset_sequences=True)
 
 WRITES = ("post", "put", "patch", "delete")
 OWN_ACCOUNT = {"/login/", "/logout/", "/password/"}
-ONLY_READ = {
-    "/api/v1/docs",
-    "/api/v1/openapi.json",
-    "/healthz",
-    "/readyz",
-    "/metrics",
-}  # They take every method for GET.
+# They take every method for GET.
+ONLY_READ = {"/api/v1/docs", "/api/v1/openapi.json", "/healthz", "/readyz", "/metrics"}
+HOOK = {"url": "http://127.0.0.1/hook", "secret": "s" * 16, "level": "all", "only_environments": "False"}
+RULE = {"workflow": "billing", "trigger": "steps", "action": "halt"}
 # Each with a request that does change something when an admin sends it.
 ADMINS_WORK = {
     "/keys/": {"name": "ci", "kind": "operator"},
@@ -36,11 +39,37 @@ ADMINS_WORK = {
     "/people/add/": {"username": "new", "password1": PASSWORD, "password2": PASSWORD, "role": "admin"},
     "/people/1/": {"do": "role", "role": "admin"},
     "/demo/remove/": {},
+    "/alerts/1/test/": {},  # First, while it still points at the receiver.
+    "/alerts/add/": {**HOOK, "name": "second"},
+    "/alerts/1/": {**HOOK, "name": "renamed"},
+    "/alerts/1/pause/": {},
+    "/alerts/1/resume/": {},
+    "/alerts/1/remove/": {},
     "/erase/": {"trace": 1},
 }
-ADMINS_PAGES = ["/keys/", "/connect/", "/people/", "/people/add/", "/people/1/"]
-OPERATORS_WORK = {"/halt/": {"trace": 1}, "/workflows/settings/": {"sensitivity": "low"}}
-QUERY = "?name=billing&workflow=billing"
+ADMINS_PAGES = [
+    "/keys/",
+    "/connect/",
+    "/people/",
+    "/people/add/",
+    "/people/1/",
+    "/alerts/",
+    "/alerts/add/",
+    "/alerts/1/",
+]
+OPERATORS_WORK = {
+    "/halt/": {"trace": 1},
+    "/workflows/settings/": {"sensitivity": "low"},
+    "/rules/new/": {**RULE, "steps": 50},
+    "/rules/1/edit/": {**RULE, "steps": 60},
+    "/rules/1/backtest/": {"days": 7},
+    "/rules/1/mode/": {"mode": "enforced", "revision": 2},
+    "/rules/switch/": {"to": "off"},
+    "/rules/cap/": {"halts_per_minute": 3},
+    "/rules/1/delete/": {},
+}
+EVERYONES_PAGES = ["/reports/", "/reports/hours/", "/baselines/", "/fixes/"]
+QUERY = "?name=billing&workflow=billing&kind=webhook"
 
 
 def walk(patterns, prefix="/"):
@@ -73,6 +102,12 @@ def world():
     store(message("sample", environment="demo"))
     blocks.block("other", "", "", timedelta(hours=1), "admin")
     analysis.analyse(30)
+    backtested(dry(workflow="billing"))
+    check(timezone.now())
+    days.keep_up()  # A reader of the report would.
+    with Receiver() as receiver:
+        destination(receiver)
+        yield
 
 
 def everything():
@@ -140,7 +175,8 @@ def test_looking_changes_nothing_even_for_an_admin(world, paths, admin_client):
 def test_pages_offer_a_viewer_no_control_and_no_link_that_is_refused(world, paths):
     viewer, operator = (client_of(person(role.name, role)) for role in (Role.VIEWER, Role.OPERATOR))
     seen, operators = pages(viewer, paths), pages(operator, paths)
-    for path in ("/", "/traces/1/", "/workflows/settings/"):
+    assert {path + QUERY for path in EVERYONES_PAGES} <= set(seen)
+    for path in ("/", "/traces/1/", "/workflows/settings/", "/incidents/1/", "/rules/", "/rules/1/"):
         assert path + QUERY in seen
         assert operators[path + QUERY].controls
     assert {address: page.controls for address, page in seen.items() if page.controls} == {}
