@@ -5,19 +5,19 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from django.conf import settings
 from django.contrib.auth.decorators import login_not_required, login_required
-from django.core.exceptions import RequestDataTooBig
 from django.db import OperationalError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import URLPattern, URLResolver, re_path
 from django.views.decorators.csrf import csrf_exempt
 from ninja import NinjaAPI, Swagger
 from ninja.errors import HttpError, ValidationError
+from ninja.openapi.schema import OpenAPISchema
 from ninja.parser import Parser
 from ninja.security import HttpBearer
 
 from api import audit, exports, incidents, interventions, reports, rules, traces
+from api.agent import openapi
 from api.errors import Refused, bearer_digest, database_down, require_kind
 from monitor.events import clean_text
 from monitor.models import Key
@@ -42,10 +42,17 @@ class _CleaningParser(Parser):
         )
 
 
-api = NinjaAPI(
+class _WholeAPI(NinjaAPI):
+    def get_openapi_schema(self, **options: Any) -> OpenAPISchema:
+        document = super().get_openapi_schema(**options)
+        openapi.add_to(document)
+        return document
+
+
+api = _WholeAPI(
     title="Loopwatch",
     version="1",
-    description="Read and command traces with an operator key. `docs/api.md` also covers the routes that agents call.",
+    description="Agents send and poll with an agent key. All else takes an operator key. See `docs/api.md`.",
     urls_namespace="api",
     auth=OperatorKey(),
     parser=_CleaningParser(),
@@ -73,11 +80,6 @@ api.exception_handler(Refused)(lambda request, refused: refusal(refused))
 api.exception_handler(ValidationError)(lambda request, error: refusal(_explain(error)))
 api.exception_handler(HttpError)(lambda request, error: refusal(Refused(error.status_code, error.message)))
 api.exception_handler(OperationalError)(lambda request, error: refusal(database_down()))
-
-
-@api.exception_handler(RequestDataTooBig)
-def _too_large(request: HttpRequest, error: object) -> HttpResponse:
-    return refusal(Refused(413, f"The body is over the limit of {settings.DATA_UPLOAD_MAX_MEMORY_SIZE:,} bytes."))
 
 
 def _explaining_methods(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:

@@ -29,6 +29,7 @@ SNOOZE_DAYS = 90  # Also of a silence.
 TRACES_PER_BULK_HALT = 5_000
 PAUSE_SECONDS = 24 * 3600
 BLOCK_SECONDS = 30 * 24 * 3600
+POLLING_TOOLS_CHARS = 10_000
 
 # Wrong passwords within the window.
 LOGIN_WINDOW_SECONDS = 300

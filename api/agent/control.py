@@ -30,9 +30,9 @@ async def poll_for_commands(request: Request, dispatcher: Dispatcher) -> Respons
         raise Refused(400, clean_text(str(error))) from None
     traces, seen = body.traces or [], body.seen or []
     if len(traces) > limits.TRACES_PER_POLL:
-        raise Refused(413, f"The poll is over the limit of {limits.TRACES_PER_POLL} traces.")
+        raise Refused(413, f"The poll is over the limit of {limits.TRACES_PER_POLL:,} traces.")
     if len(seen) > limits.SEEN_PER_POLL:
-        raise Refused(413, f"The poll is over the limit of {limits.SEEN_PER_POLL} seen commands.")
+        raise Refused(413, f"The poll is over the limit of {limits.SEEN_PER_POLL:,} seen commands.")
 
     known = None if body.blocks is None else frozenset(body.blocks)
     poll = Poll({clean_text(str(trace_id)) for trace_id in traces}, frozenset(seen), clean_client(body.client), known)

@@ -53,7 +53,7 @@ def make(plan: Plan, stopping: threading.Event) -> None:
             return
         _store_traces(plan, stopping)
         with connection.cursor() as db:  # The planner still takes these tables for empty.
-            db.execute("ANALYZE monitor_trace, monitor_finding")
+            db.execute("ANALYZE monitor_trace, monitor_event, monitor_finding")
         rollups.rebuild(plan.cues[0].at, timezone.now())
         _give_way()
         if plan.deploys:

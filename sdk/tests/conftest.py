@@ -26,6 +26,7 @@ class StandIn(ThreadingHTTPServer):
         self.refuse = lambda route, body: None
         self.events, self.polls, self.commands = [], [], []
         self.blocks = []
+        self.limited = set()  # The traces that are over their rate.
         self.changed = threading.Condition()
         self.closing = threading.Event()
         self._ids = set()
@@ -35,12 +36,15 @@ class StandIn(ThreadingHTTPServer):
             super().handle_error(request, client_address)
 
     def store(self, body):
+        limited = self.limited & {event["trace_id"] for event in body["events"]}
+        events = [event for event in body["events"] if event["trace_id"] not in limited]
         with self.changed:
-            for event in body["events"]:
+            for event in events:
                 if "id" not in event or event["id"] not in self._ids:
                     self._ids.add(event.get("id"))
                     self.events.append(event)
-        return {"accepted": len(body["events"]), "duplicates": 0, "rejected": []}
+        answer = {"accepted": len(events), "duplicates": 0, "rejected": []}
+        return {**answer, "detail": "too fast", "limited": sorted(limited)} if limited else answer
 
     def poll(self, body):
         with self.changed:
@@ -99,7 +103,7 @@ class _Handler(BaseHTTPRequestHandler):
         refusal = self.server.refuse(route, body) if self.headers["Authorization"] == f"Bearer {KEY}" else (401, {})
         status, headers = refusal or (200, {})
         answer = {"detail": "no"} if refusal else (self.server.store if route == "events" else self.server.poll)(body)
-        self.send_response(status)
+        self.send_response(429 if "limited" in answer else status)
         for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()

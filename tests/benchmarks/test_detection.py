@@ -28,5 +28,6 @@ def test_a_bad_log_is_named(tmp_path, text, message):
     log = tmp_path / "log.jsonl"
     if text is not None:
         log.write_text(text)
-    done = subprocess.run([sys.executable, "-m", "benchmarks", "--log", log], cwd=ROOT, capture_output=True, text=True)
+    argv = [sys.executable, "-m", "benchmarks", "detection", "--log", log]
+    done = subprocess.run(argv, cwd=ROOT, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (2, "") and message in done.stderr

@@ -5,13 +5,13 @@ One file, so that one stack serves them all.
 
 import json
 import os
+import re
 import resource
 import socket
 import statistics
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import psutil
 import psycopg
@@ -21,6 +21,7 @@ import urllib3
 from playwright.sync_api import expect
 
 import loopwatch_sdk as loopwatch
+from loopwatch.stack import parts
 from loopwatch.stack.folder import DataFolder
 from loopwatch.stack.process import Process, Program
 from loopwatch_sdk import _client, _outbox
@@ -211,6 +212,34 @@ def test_with_postgres_down_agents_run_on_and_deliver_later(stack, load, monkeyp
     load.verify()
 
 
+@contextmanager
+def extra_worker(stack, *options):
+    environ = {**os.environ, **parts.VARIABLES, **DataFolder(stack.data_dir).running_environment()}
+    argv = [*parts.argv("worker", parts.Address("127.0.0.1", 0)), *options]
+    worker = Process(Program("extra", argv, cwd=ROOT, env=environ))
+    try:
+        yield psutil.Process(worker.identity["pid"])
+    finally:
+        worker.finish()
+
+
+def test_events_that_crash_kill_or_hang_a_detector_are_set_aside(stack, page, load):
+    failures = {"raise": "ZeroDivisionError", "kill": "WorkerLost", "spin": "TookTooLong"}
+    traces = {how: new_id(how) for how in failures}
+    with harm.down(stack, "worker"), extra_worker(stack, "--include=tests.faults.poison"):
+        for how, trace in traces.items():
+            stack.send(message(trace), message(trace, f"poison: {how}"), *failing_calls(trace))
+        load.verify()
+        for trace in traces.values():
+            until(lambda trace=trace: stack.trace(trace)["analysed"] == 10, PATIENCE)
+            assert [finding["level"] for finding in stack.trace(trace)["findings"]] == ["looping"]
+
+    page.goto("/health/")
+    expect(page.locator("#set-aside tbody tr")).to_have_count(len(failures))
+    for how, trace in traces.items():
+        expect(page.get_by_role("row", name=trace)).to_contain_text(re.compile(f"#1.*{failures[how]}", re.DOTALL))
+
+
 def test_more_polls_wait_than_the_soft_limit_on_open_files(stack):
     trace = new_id()
     stack.send(message(trace))
@@ -251,18 +280,15 @@ class TestTwoWebProcessesAndThreeWorkers:
 
     @pytest.fixture
     def third_worker(self, stack):
-        environ = {**os.environ, **DataFolder(stack.data_dir).running_environment(), "CELERY_SKIP_CHECKS": "1"}
-        argv = [sys.executable, "-m", "celery", "-A", "loopwatch.celery", "worker", "-Qanalysis", "-Psolo", "-nthird"]
-        worker = Process(Program("third", [*argv, "--without-mingle"], cwd=ROOT, env=environ))
-        yield psutil.Process(worker.identity["pid"])
-        worker.finish()
+        with extra_worker(stack, "--pool=solo") as worker:
+            yield worker
 
     def test_they_find_what_scan_finds_with_no_deadlock(self, stack, other, third_worker):
-        workers = [harm.family(stack, "worker"), harm.family(other, "worker"), [third_worker]]
+        workers = [lambda: harm.family(stack, "worker"), lambda: harm.family(other, "worker"), lambda: [third_worker]]
 
         def all_have_worked():  # A worker connects for its first task.
             used = {row["client_port"] for row in query(stack, "SELECT client_port FROM pg_stat_activity")}
-            return all(any(used & harm.local_ports(process) for process in worker) for worker in workers)
+            return all(any(used & harm.local_ports(process) for process in worker()) for worker in workers)
 
         logged = len(stack.output)
         with closing(Load(stack, other)) as load, closing(Load(stack, other)) as more:

@@ -205,13 +205,13 @@ def test_a_running_trace_whose_first_events_are_gone_is_still_stopped():
     assert commands() == [("a", "halt")]
 
 
-def test_a_crash_while_acting_loses_nothing_and_doubles_nothing(monkeypatch):
+def test_a_crash_while_acting_loses_nothing_and_doubles_nothing(monkeypatch, caplog):
     enforced(action="steer", text="Stop.")
     with monkeypatch.context() as patch:
         patch.setattr(Decision, "save", lambda *_, **__: 1 / 0)
-        with pytest.raises(ZeroDivisionError):
-            feed(laps("a"))
-    assert commands() == []
+        feed(laps("a"))
+    assert commands() == [] and "ZeroDivisionError" in caplog.text
+    caplog.clear()
     enforcement.sweep()
     enforcement.sweep()
     assert commands() == [("a", "steer")]

@@ -20,6 +20,9 @@ for _name in list(os.environ):
     ):
         del os.environ[_name]
 
+# Or each of the many processes that the tests start would compile Loopwatch anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 _folder = Path(tempfile.gettempdir(), f"loopwatch-test-{secrets.token_hex(6)}").resolve()
 TEST_POSTGRES = Postgres(_folder, free_port(), secrets.token_hex())
 TEST_BROKER = Broker(_folder, free_port(), secrets.token_hex())

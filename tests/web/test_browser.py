@@ -1,5 +1,6 @@
 """The pages in a real browser, on a real stack."""
 
+import gzip
 import pytest
 from playwright.sync_api import expect
 
@@ -53,13 +54,23 @@ def test_the_board_follows_a_loop_and_its_halt_with_no_reload(stack, page):
     assert page.evaluate("window.neverReloaded")
 
 
-def test_the_socket_carries_notice_of_a_verdict(stack, page):
+def test_the_socket_carries_the_board_and_to_other_pages_a_notice(stack, page):
     frames = []
     page.on("websocket", lambda socket: socket.on("framereceived", lambda frame: frames.append(frame)))
-    page.reload()
+
+    def arrives(kind, text):
+        read = gzip.decompress if kind is bytes else str
+        until(lambda: page.wait_for_timeout(50) or any(text in read(f) for f in frames if isinstance(f, kind)))
+
+    trace = new_id()
+    page.goto(f"/?q={trace}")
+    stack.send(*failing_calls(trace))
+    arrives(bytes, b"calls to charge failed")
+
+    page.goto(f"/traces/{trace}/")
     expect(page.locator("#connection")).to_have_text("Live")
-    stack.send(*failing_calls(new_id()))
-    until(lambda: page.wait_for_timeout(50) or any('"urgent": true' in frame for frame in frames))
+    stack.act(trace, "halt")
+    arrives(str, '"urgent": true')
 
 
 def test_the_worst_comes_first(stack, page):

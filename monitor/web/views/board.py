@@ -90,7 +90,7 @@ def live_parts(query: str, viewpoints: Iterable[Viewpoint]) -> dict[Viewpoint, s
     request.path, request.GET, request.META["QUERY_STRING"] = reverse("board"), QueryDict(query), query
     reading, shared = _Reading(request.GET), {**banners(), "layout": PART_LAYOUT}
     context_with = cache(lambda held: reading.context(read_held(held)))
-    parts = {}
+    parts: dict[Viewpoint, str] = {}
     for viewpoint in viewpoints:
         with timezone.override(viewpoint.zone):
             context = {**context_with(viewpoint.held), **shared, **flags_of(viewpoint.role)}

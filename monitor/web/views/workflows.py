@@ -12,14 +12,13 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods, require_safe
 
-from monitor import durations, listening
+from monitor import durations, limits, listening
 from monitor.events import clean_text
 from monitor.models import Trace, Workflow
 from monitor.models.workflow import BUDGET_MULTIPLE, Patience
 from monitor.workflows import configure
 
 PAGE_SIZE = 100
-POLLING_TOOLS_CHARS = 10_000
 SHORTEST_LIMIT = timedelta(seconds=1)
 SHORTEST_HEARTBEAT_LIMIT = timedelta(seconds=15)  # A held poll is noted only every five.
 MULTIPLES = (1, 1000)
@@ -70,7 +69,7 @@ class SettingsForm(forms.Form):
     )
     polling_tools = forms.CharField(
         required=False,
-        max_length=POLLING_TOOLS_CHARS,
+        max_length=limits.POLLING_TOOLS_CHARS,
         widget=forms.Textarea({"rows": 3, "spellcheck": "false"}),
         help_text="One name a line. Calling these again and again counts as waiting, at any pace.",
     )

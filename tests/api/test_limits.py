@@ -1,0 +1,138 @@
+"""Past each limit the refusal names it, in a web process that has too little memory to take what is refused."""
+
+import gzip
+import json
+import re
+import resource
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from api.agent.rate import TraceRates
+from monitor import limits
+from tests.support.events import end, message, model_call, new_id
+from tests.support.stack import ROOT
+
+HEADROOM = 400 * limits.MIB
+EVENTS, POLL, SPANS, HALT = "/api/v1/events", "/api/v1/control", "/v1/traces", "/api/v1/traces/any/halt"
+GZIP, PROTOBUF = {"Content-Encoding": "gzip"}, {"Content-Type": "application/x-protobuf"}
+
+
+@pytest.fixture(scope="module")
+def stack(make_module_stack):
+    stack = make_module_stack()
+    web = psutil.Process(stack.pid_of("web"))
+    web.rlimit(resource.RLIMIT_DATA, (web.memory_info().data + HEADROOM,) * 2)
+    yield stack
+    assert stack.pid_of("web") == web.pid and "Traceback" not in stack.output
+
+
+def gigabyte_in_gzip():
+    return gzip.compress(bytes(16 * limits.MIB), zlib.Z_BEST_COMPRESSION) * 64
+
+
+def endless():
+    return (bytes(limits.MIB) for _ in range(limits.BODY_BYTES // limits.MIB + 4))
+
+
+def listed(name, item, count):
+    return b'{"%b": [%b]}' % (name, b",".join([item] * count))
+
+
+def empty_spans():
+    def field(number, content):
+        size, length = len(content), b""
+        while size > 127:
+            size, length = size >> 7, length + bytes([size & 127 | 128])
+        return bytes([number << 3 | 2]) + length + bytes([size]) + content
+
+    return field(1, field(2, field(2, b"") * 7_000_000))
+
+
+CASES = {
+    "a long body": (EVENTS, lambda: bytes(limits.BODY_BYTES + 1), {}, 413, "16 MiB"),
+    "a body of no stated length": (EVENTS, endless, {}, 413, "16 MiB"),
+    "a gigabyte in gzip": (EVENTS, gigabyte_in_gzip, GZIP, 413, "32 MiB"),
+    "spans in such gzip": (SPANS, gigabyte_in_gzip, GZIP | PROTOBUF, 413, "32 MiB"),
+    "a poll in such gzip": (POLL, gigabyte_in_gzip, GZIP, 413, "4 MiB"),
+    "millions of values": (EVENTS, lambda: gzip.compress(listed(b"events", b"[]", 10**7)), GZIP, 413, "1,000,000"),
+    "too many events": (EVENTS, lambda: listed(b"events", b"{}", 10_001), {}, 413, "10,000 events"),
+    "millions of spans": (SPANS, empty_spans, PROTOBUF, 413, "10,000 spans"),
+    "bottomless nesting": (EVENTS, lambda: b'{"events": ' + b"[" * 500_000, {}, 400, "64 levels"),
+    "too many traces": (POLL, lambda: listed(b"traces", b'"a"', 10_001), {}, 413, "10,000 traces"),
+    "too many seen": (POLL, lambda: listed(b"seen", b"1", 50_001), {}, 413, "50,000 seen"),
+    "a long reason": (HALT, lambda: bytes(limits.OPERATOR_BODY_BYTES + 1), {}, 413, "2 MiB"),
+}
+
+
+@pytest.mark.parametrize(("path", "body", "headers", "status", "named"), CASES.values(), ids=CASES)
+def test_the_refusal_names_the_limit(stack, path, body, headers, status, named):
+    key = stack.operator_key if path == HALT else stack.agent_key
+    with ThreadPoolExecutor() as senders:
+        answers = list(senders.map(lambda _: stack.request("POST", path, key, None, body(), headers), range(4)))
+    assert [(answer.status, named.encode() in answer.data) for answer in answers] == [(status, True)] * 4
+    assert stack.send(message(new_id()))["accepted"] == 1
+
+
+def test_bodies_just_under_the_limits_are_stored_in_that_memory(stack):
+    def send(trace):
+        events = [message(trace, f"{number} " + "word " * 6000, id=number) for number in range(1000)]
+        body = gzip.compress(json.dumps({"events": events}).encode(), 1)
+        while (answer := stack.request("POST", EVENTS, stack.agent_key, None, body, GZIP)).status == 503:
+            assert b"one at a time" in answer.data
+        return answer.json()["accepted"]
+
+    with ThreadPoolExecutor() as senders:
+        assert list(senders.map(send, [new_id() for _ in range(4)])) == [1000] * 4
+
+
+def test_a_flood_is_slowed_and_can_still_be_halted_and_ended(stack):
+    flood, other = new_id("flood"), new_id("other")
+    stored = 0
+    for _ in range(20):
+        batch = [*[model_call(flood)] * (limits.EVENTS_PER_BATCH - 1), message(other, id=new_id())]
+        answer = stack.request("POST", EVENTS, stack.agent_key, {"events": batch})
+        if answer.status != 200:
+            break
+        stored += len(batch) - 1
+    assert answer.status == 429 and int(answer.headers["Retry-After"]) >= 1
+    refusal = answer.json()
+    assert "1,000 events a second" in refusal["detail"]
+    assert (refusal["limited"], refusal["accepted"]) == ([flood], 1)
+
+    stack.act(flood, "halt")
+    assert [command["action"] for command in stack.poll(traces=[flood])["commands"]] == ["halt"]
+    stack.send(model_call(flood), end(flood, "halted"))
+    trace = stack.trace(flood)
+    assert (trace["status"], trace["input_tokens"]) == ("halted", 1000 * (stored + 1))
+
+
+def test_time_pays_off_a_burst():
+    now = 0
+    rates = TraceRates(lambda: now)
+    rates.charge({"a": limits.TRACE_BURST_EVENTS})
+    assert rates.wait("a") == 0
+    rates.charge({"a": 3 * limits.TRACE_EVENTS_PER_SECOND})
+    assert (rates.wait("a"), rates.wait("b")) == (3, 0)
+    now = 3
+    assert rates.wait("a") == 0
+
+
+def test_many_traces_neither_fill_the_memory_nor_free_a_flood():
+    rates = TraceRates(lambda: 0)
+    rates.charge({"flood": 2 * limits.TRACE_BURST_EVENTS})
+    for number in range(50_000):
+        rates.charge({str(number): 3})
+    assert len(rates) <= 10_000 and rates.wait("flood")
+
+
+def test_the_table_in_the_docs_has_every_limit_at_its_value():
+    rows = re.findall(r"^\| .*? \| (.*?) \| .*? \| `([A-Z_]+)` \|$", (ROOT / "docs/settings.md").read_text(), re.M)
+    units = {"MiB": limits.MIB, "h": 3600, "d": 86_400}
+    written = {}
+    for text, name in rows:
+        number, unit = re.match(r"\$?([\d,]+) ?(\w*)", text).groups()
+        written[name] = int(number.replace(",", "")) * units.get(unit, 1)
+    assert written == {name: value for name, value in vars(limits).items() if name.isupper() and name != "MIB"}

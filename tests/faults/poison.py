@@ -1,0 +1,23 @@
+"""Loaded into a worker, this makes a detector fail on the messages that say how."""
+
+import os
+import signal
+
+from monitor import watchdog
+from monitor.detection.talk import Talk
+
+_judge = Talk.judge
+
+
+def judge(self, event, *others):
+    if event.content == "poison: raise":
+        raise ZeroDivisionError
+    if event.content == "poison: kill":
+        os.kill(os.getpid(), signal.SIGKILL)
+    while event.content == "poison: spin":
+        pass
+    return _judge(self, event, *others)
+
+
+Talk.judge = judge
+watchdog.CPU_SECONDS = 2

@@ -1,0 +1,59 @@
+"""Boards that share one render each get their own view of it."""
+
+import asyncio
+import gzip
+
+import pytest
+
+from monitor import analysis
+from monitor.roles import Role
+from monitor.web import feed
+from monitor.web.views.board import Viewpoint, live_parts
+from tests.support.events import failing_calls
+from tests.support.ingest import store
+
+ADMIN, VIEWER = Viewpoint(Role.ADMIN, None, ""), Viewpoint(Role.VIEWER, None, "")
+
+
+@pytest.mark.django_db(transaction=True)
+def test_each_sees_what_their_role_filter_and_pointer_allow():
+    cheap, dear = (store(*failing_calls(name, workflow="shop", cost_usd=usd)) for name, usd in (("a", 1), ("b", 9)))
+    store(*failing_calls("elsewhere", workflow="mail"))
+    analysis.analyse(10)
+    usual = live_parts("workflow=shop", [ADMIN])[ADMIN]
+    first, second = sorted((cheap.pk, dear.pk), key=lambda pk: usual.index(f'id="trace-{pk}"'))
+    pointing = ADMIN._replace(held=f"trouble={second},{first}")
+
+    parts = live_parts("workflow=shop", [ADMIN, VIEWER, pointing])
+
+    assert ">Halt</button>" in parts[ADMIN] and ">Halt</button>" not in parts[VIEWER]
+    assert parts[pointing].index(f'id="trace-{second}"') < parts[pointing].index(f'id="trace-{first}"')
+    assert not any('data-trace-id="elsewhere"' in part or "csrf" in part for part in parts.values())
+
+
+def watch(asks):
+    async def run():
+        answers = [asyncio.Future() for _ in asks]
+        for answer, ask in zip(answers, asks, strict=True):
+            feed.Watcher(answer.set_result).ask(*ask)
+        return await asyncio.gather(*answers)
+
+    return [board and gzip.decompress(board).decode() for board in asyncio.run(run())]
+
+
+def test_twenty_boards_take_one_render_for_each_filter(monkeypatch):
+    rendered = []
+
+    def render(query, viewpoints):
+        rendered.append((query, len(viewpoints)))
+        return {viewpoint: f"{query} {viewpoint.role.name}" for viewpoint in viewpoints}
+
+    monkeypatch.setattr(feed, "live_parts", render)
+    boards = watch([("", ADMIN)] * 18 + [("", VIEWER), ("q=x", ADMIN)])
+    assert boards == [" ADMIN"] * 18 + [" VIEWER", "q=x ADMIN"]
+    assert sorted(rendered) == [("", 2), ("q=x", 1)]
+
+
+def test_a_board_that_cannot_be_rendered_is_not_waited_for(monkeypatch):
+    monkeypatch.setattr(feed, "live_parts", lambda *_: 1 / 0)
+    assert watch([("", ADMIN)]) == [None]
