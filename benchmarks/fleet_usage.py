@@ -40,6 +40,4 @@ def _part(process: psutil.Process) -> str:
         return "Postgres"
     if name.startswith("valkey"):
         return "broker"
-    if any(word.endswith(("guard", "guard.py")) for word in words):
-        return "launcher"
     return next((part for word, part in _PARTS.items() if word in words), "launcher")

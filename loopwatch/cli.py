@@ -9,8 +9,10 @@ from django.core.management import execute_from_command_line
 
 import loopwatch
 
+# These need none of Django's apps, whose set-up would take longer than most scans, and 30 MB.
+_WITHOUT_APPS = {"scan", "send", "up", "run", "probe"}
 # These would take a running stack's database for an external one, or use no database.
-_STANDALONE = {"run", "backup", "restore", "fetch_model"}
+_STANDALONE = {"backup", "restore", "fetch_model"}
 _HELP = """Usage: {program} COMMAND [ARGS]
 
 Loopwatch finds AI agents that are stuck in a loop, and halts them.
@@ -44,11 +46,12 @@ def main() -> None:
     if sys.argv[1:] in (["--version"], ["version"]):
         print(loopwatch.__version__)
         return
-    if sys.argv[1:2] in (["scan"], ["send"], ["up"]):
-        # These need none of Django's apps, whose set-up would take longer than most scans, and 30 MB.
+    if sys.argv[1] in _WITHOUT_APPS:
+        if sys.argv[1] in ("up", "run"):
+            import_module("loopwatch.settings")  # A malformed setting stops it before anything has started.
         import_module(f"monitor.management.commands.{sys.argv[1]}").Command().run_from_argv(sys.argv)
         return
-    if _STANDALONE.isdisjoint(sys.argv[1:2]):
+    if sys.argv[1] not in _STANDALONE:
         _join_running_stack()
     try:
         execute_from_command_line()

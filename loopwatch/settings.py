@@ -3,32 +3,40 @@
 from importlib.metadata import distribution
 from pathlib import Path
 from urllib.parse import urlsplit
-from zoneinfo import ZoneInfo
 
 import environ
 
-env = environ.Env()
+from loopwatch import environment as env
 
 _PACKAGE = Path(__file__).resolve().parent
 # A wheel carries templates and static files inside the package; a checkout has them beside it.
 _ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 
 # `scan`, `send` and `up` run with none of these three. `up` gives them to the processes that it starts.
-SECRET_KEY = env.str("LOOPWATCH_SECRET_KEY", "")
-DATABASE_URL = env.str("DATABASE_URL", "")
-REDIS_URL = env.str("REDIS_URL", "")
+SECRET_KEY = env.text("LOOPWATCH_SECRET_KEY")
+DATABASE_URL = env.service_url("DATABASE_URL", ("postgres", "postgresql"), "postgres://user:password@host/name")
+REDIS_URL = env.service_url("REDIS_URL", ("redis", "rediss"), "redis://:password@host:6379/0")
 
-DEBUG = env.bool("LOOPWATCH_DEBUG", False)
-PUBLIC_URL = env.str("LOOPWATCH_PUBLIC_URL", "http://127.0.0.1:8000").rstrip("/")
+DEBUG = env.flag("LOOPWATCH_DEBUG", False)
+PUBLIC_URL = env.origin("LOOPWATCH_PUBLIC_URL", "http://127.0.0.1:8000")
+env.semantic()  # Read where the model is opened, and checked here with the rest.
 
-REPORT_TIMEZONE = ZoneInfo(env.str("LOOPWATCH_REPORT_TIMEZONE", "UTC"))
-RETENTION_DAYS = env.int("LOOPWATCH_RETENTION_DAYS", 30)
-REPORT_HOUR = env.int("LOOPWATCH_REPORT_HOUR", 8)
+REPORT_TIMEZONE = env.time_zone("LOOPWATCH_REPORT_TIMEZONE", "UTC")
+REPORT_HOUR = env.number("LOOPWATCH_REPORT_HOUR", 8, least=0, most=23)
+RETENTION_DAYS = env.number("LOOPWATCH_RETENTION_DAYS", 30, least=0, most=36_500)
+_LOG_LEVEL = env.choice("LOOPWATCH_LOG_LEVEL", "WARNING", ["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"])
 
 _public = urlsplit(PUBLIC_URL)
-ALLOWED_HOSTS = [_public.hostname, "localhost", "127.0.0.1", "[::1]", *env.list("LOOPWATCH_ALLOWED_HOSTS", default=[])]
+ALLOWED_HOSTS = [_public.hostname, "localhost", "127.0.0.1", "[::1]", *env.hosts("LOOPWATCH_ALLOWED_HOSTS")]
 CSRF_TRUSTED_ORIGINS = [f"{_public.scheme}://{_public.netloc}"]
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
+if _public.scheme == "https":
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+    SECURE_SSL_HOST = _public.netloc
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_REDIRECT_EXEMPT = [r"^(healthz|readyz|metrics)$", r"^api/v1/(?!docs)"]  # Programs may call past the proxy.
+    # Under the year that browsers' preload lists ask for, so nobody can put your domain on them for good.
+    SECURE_HSTS_SECONDS = 30 * 24 * 3600
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 # Browsers share cookies between ports, so two stacks on one host would sign each other out.
 SESSION_COOKIE_NAME = f"loopwatch_session{_public.port or ''}"
 CSRF_COOKIE_NAME = f"loopwatch_csrf{_public.port or ''}"
@@ -92,7 +100,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 DATABASES = {}  # With no URL, a query fails at once instead of trying whatever Postgres this machine has.
 if DATABASE_URL:
-    DATABASES["default"] = env.db_url_config(DATABASE_URL)
+    DATABASES["default"] = environ.Env.db_url_config(DATABASE_URL)
     DATABASES["default"]["ENGINE"] = "loopwatch.database"
     DATABASES["default"].setdefault("OPTIONS", {}).update(
         connect_timeout=3,
@@ -144,7 +152,7 @@ LOGGING = {
     "formatters": {"plain": {"format": "%(levelname)s %(name)s: %(message)s"}},
     "filters": {"outages": {"()": "loopwatch.logs.Outages"}},
     "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain", "filters": ["outages"]}},
-    "root": {"handlers": ["console"], "level": env.str("LOOPWATCH_LOG_LEVEL", "WARNING").upper()},
+    "root": {"handlers": ["console"], "level": _LOG_LEVEL},
     "loggers": {
         "django": {"handlers": [], "level": "NOTSET"},
         "django.request": {"level": "ERROR"},

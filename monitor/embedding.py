@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
+from loopwatch import environment
 from loopwatch.stack.folder import cache_dir
 
 logger = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ def load() -> Embed | None:
 
     The bytes give the vector's direction only. The function returns None for a text that the model cannot read.
     """
-    return _embed if switched_on() and _has_extra() and not _missing() else None
+    return _embed if environment.semantic() and _has_extra() and not _missing() else None
 
 
 def status() -> str:
@@ -47,10 +48,6 @@ def status() -> str:
     if fault := _fault() or _opened.failure:
         return f"Detection of reworded loops is off: {fault}."
     return "Detection of reworded loops is on, with the model all-MiniLM-L6-v2."
-
-
-def switched_on() -> bool:
-    return os.environ.get("LOOPWATCH_SEMANTIC", "").strip().lower() not in ("false", "0", "no", "off")
 
 
 def model_dir() -> Path:
@@ -106,7 +103,7 @@ def _digest(path: Path) -> str | None:
 
 def _fault() -> str:
     """What keeps the stage off, as far as shows without opening the model, which the web process never does."""
-    if not switched_on():
+    if not environment.semantic():
         return "LOOPWATCH_SEMANTIC is false; unset it and restart"
     if not _has_extra():
         return "install the extra `semantic`, run `manage.py fetch_model` and restart"

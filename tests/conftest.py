@@ -13,6 +13,12 @@ from tests.support.stack import Stack
 _STACKS = pytest.StashKey[list[Stack]]()
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--record", action="store_true", help="write compatible changes of the public surface to its files"
+    )
+
+
 def pytest_configure(config):
     config.stash[_STACKS] = []
 

@@ -3,48 +3,18 @@
 import json
 import os
 import sys
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
-import urllib3
-
-from loopwatch.stack import StackError, download, ports
+from loopwatch.stack import StackError, download, parts, ports
 from loopwatch.stack.broker import Broker
 from loopwatch.stack.folder import DataFolder
+from loopwatch.stack.parts import Address
 from loopwatch.stack.postgres import Postgres, require_answer, require_reachable
 from loopwatch.stack.process import Program, say, stop_leftover
 from loopwatch.stack.supervisor import Interrupted, Supervisor
 
 _START_SECONDS = 120
-_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-_CELERY = ["celery", "--quiet", "-A", "loopwatch.celery"]
-_CELERY_VARIABLES = {
-    "CELERY_SKIP_CHECKS": "1",  # Django's checks would load the pages and the API, which no task uses.
-    "PYTHONWARNINGS": "ignore:You're running the worker with superuser",
-}
-# The folder that holds the packages, in a checkout or an installation. Python's children start there, so that a
-# module named `api` or `monitor` in the user's own folder cannot stand in for ours.
-_ROOT = Path(__file__).parents[2]
-
-
-@dataclass(frozen=True)
-class Address:
-    host: str
-    port: int
-
-    @property
-    def is_wildcard(self) -> bool:
-        return self.host in _LOOPBACK_OF
-
-    @property
-    def local_name(self) -> str:
-        host = _LOOPBACK_OF.get(self.host, self.host)
-        return f"[{host}]" if ":" in host else host
-
-    @property
-    def local_url(self) -> str:
-        return f"http://{self.local_name}:{self.port}"
 
 
 class Launcher:
@@ -76,7 +46,7 @@ class Launcher:
         self._start_services()
         say("Preparing the database.")
         self._supervisor.run(
-            self._python("migrate", "loopwatch", "migrate", "--no-input", "--skip-checks"),
+            self._command("migrate", "--no-input", "--skip-checks"),
             "Cannot prepare the database. The cause is above.",
         )
         login, keys = self._bootstrap()
@@ -119,17 +89,18 @@ class Launcher:
             self._environment["REDIS_URL"] = broker.url()
             broker.start(supervisor, binaries)
 
-    def _python(self, name: str, *module_and_arguments: str, **variables: str) -> Program:
-        # With glibc's default, each thread hoards the memory that it has freed.
-        environment = {"MALLOC_ARENA_MAX": "2", **os.environ, **self._environment, "PYTHONUNBUFFERED": "1", **variables}
-        return Program(name, [sys.executable, "-m", *module_and_arguments], cwd=_ROOT, env=environment)
+    def _program(self, name: str, argv: list[str], **variables: str) -> Program:
+        return Program(name, argv, cwd=parts.ROOT, env=parts.VARIABLES | os.environ | self._environment | variables)
+
+    def _command(self, name: str, *arguments: str, **variables: str) -> Program:
+        return self._program(name, [sys.executable, "-m", "loopwatch", name, *arguments], **variables)
 
     def _bootstrap(self) -> tuple[str, list[str]]:
         """Create the first user and keys. Returns what the banner says of the login and of any new keys."""
         chosen = os.environ.get("LOOPWATCH_INIT_PASSWORD")
         password = chosen or self._folder.secret("admin_password", strength=10)
         lines = self._supervisor.run(
-            self._python("bootstrap", "loopwatch", "bootstrap", "--json", LOOPWATCH_INIT_PASSWORD=password),
+            self._command("bootstrap", "--json", LOOPWATCH_INIT_PASSWORD=password),
             "Cannot create the first user and keys. The cause is above.",
         )
         answer: dict[str, Any] = json.loads(next(line for line in reversed(lines) if line.startswith("{")))
@@ -145,33 +116,17 @@ class Launcher:
     def _start_processes(self) -> None:
         say("Starting the web server, the workers and the scheduler.")
         supervisor, address = self._supervisor, self._address
-        web = ["uvicorn", "loopwatch.asgi:application", "--host", address.host, "--port", str(address.port)]
-        # Long polls are always open, so a patient shutdown would always last its whole time.
-        web += ["--lifespan=on", "--no-access-log", "--log-level=warning", "--timeout-graceful-shutdown=1"]
-        # A fleet reconnects all at once, and a proxy keeps an idle connection for a minute.
-        web += ["--backlog=4096", "--timeout-keep-alive=75", "--no-server-header", "--ws-per-message-deflate=false"]
-        web += ["--workers=1"]  # Or WEB_CONCURRENCY, left by some hosts, would decide.
-        celery = [*_CELERY, "worker", "--without-gossip", "--without-mingle", "--without-heartbeat"]
-        worker = [*celery, "--queues=analysis", "--pool=prefork", "--concurrency=2", f"-nanalysis-{address.port}@%h"]
-        chores = [*celery, "--queues=chores", "--pool=threads", "--concurrency=6", f"-nchores-{address.port}@%h"]
-        # Until the worker is up, the launcher's own probes get 503.
-        supervisor.start(replace(self._python("web", *web), noise=("Service Unavailable: /healthz",)), stage=1)
-        supervisor.start(self._python("worker", *worker, **_CELERY_VARIABLES), stage=1)
-        supervisor.start(self._python("chores", *chores, **_CELERY_VARIABLES), stage=1)
-        supervisor.start(self._python("scheduler", "celery", "--quiet", "-A", "loopwatch.scheduler", "beat"), stage=1)
-        if not supervisor.wait_ready("web", lambda: self._answers("/readyz"), _START_SECONDS):
+        for part in parts.NAMES:
+            # Until the worker is up, the launcher's own probes get 503.
+            program = replace(self._program(part, parts.argv(part, address)), noise=("Service Unavailable: /healthz",))
+            supervisor.start(program, stage=1)
+        if not supervisor.wait_ready("web", lambda: address.answers("/readyz"), _START_SECONDS):
             raise StackError("The web server did not start. Its own words are above.")
         if self._demo:
-            supervisor.start(self._python("demo", "loopwatch", "demo"), stage=2)
-        if not supervisor.wait_ready("worker", lambda: self._answers("/healthz"), _START_SECONDS):
+            supervisor.start(self._command("demo"), stage=2)
+        if not supervisor.wait_ready("worker", lambda: address.answers("/healthz"), _START_SECONDS):
             # Halting needs neither, so this is no reason to stop.
             say(f"The broker or the worker does not answer, so no loops are found yet. See {address.local_url}/healthz")
-
-    def _answers(self, path: str) -> bool:
-        try:
-            return urllib3.request("GET", self._address.local_url + path, retries=False, timeout=5).status == 200
-        except urllib3.exceptions.HTTPError:
-            return False
 
     def _banner(self, login: str, keys: list[str]) -> str:
         lines = ["", "Loopwatch is running. Ctrl-C stops it.", ""]

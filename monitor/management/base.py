@@ -1,4 +1,4 @@
-"""What the commands that work on a data folder share."""
+"""What the commands that run without Django's apps share."""
 
 from argparse import ArgumentParser
 from pathlib import Path
@@ -6,8 +6,21 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
-from loopwatch.stack import StackError
+from loopwatch.stack import StackError, parts
 from loopwatch.stack.folder import default_data_dir
+
+
+def add_address(parser: ArgumentParser) -> None:
+    parser.add_argument("--host", default="127.0.0.1", help="0.0.0.0 lets other machines in (default: %(default)s)")
+    parser.add_argument("--port", type=int, default=8000, help="the web server's port (default: %(default)s)")
+
+
+class PartCommand(BaseCommand):
+    requires_system_checks = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("part", choices=parts.NAMES)
+        add_address(parser)
 
 
 class FolderCommand(BaseCommand):

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
+from loopwatch import environment
 from monitor import embedding
 
 
@@ -20,7 +21,7 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         # Without this note, a machine that cannot reach Hugging Face would wait for it at every start.
         failed = embedding.model_dir() / "download-failed"
-        if options["optional"] and (not embedding.switched_on() or os.path.exists(failed)):
+        if options["optional"] and (not environment.semantic() or os.path.exists(failed)):
             return
         try:
             embedding.fetch(self.stdout.write)

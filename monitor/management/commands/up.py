@@ -3,8 +3,9 @@ from pathlib import Path
 from typing import Any
 
 from loopwatch.stack.folder import DataFolder
-from loopwatch.stack.launcher import Address, Launcher
-from monitor.management.base import FolderCommand
+from loopwatch.stack.launcher import Launcher
+from loopwatch.stack.parts import Address
+from monitor.management.base import FolderCommand, add_address
 
 
 class Command(FolderCommand):
@@ -12,8 +13,7 @@ class Command(FolderCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--demo", action="store_true", help="also run scripted agents, some of which loop")
-        parser.add_argument("--host", default="127.0.0.1", help="0.0.0.0 lets other machines in (default: %(default)s)")
-        parser.add_argument("--port", type=int, default=8000, help="the web server's port (default: %(default)s)")
+        add_address(parser)
         super().add_arguments(parser)
 
     def handle(self, *args: Any, demo: bool, host: str, port: int, data_dir: Path, **options: Any) -> None:

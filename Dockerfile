@@ -1,0 +1,19 @@
+FROM python:3.11-slim
+
+ENV PYTHONUNBUFFERED=1 PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore LOOPWATCH_CACHE_DIR=/opt/loopwatch
+
+# The pins come first, so that a change of the source keeps this layer.
+COPY scripts/requirements-semantic.txt /tmp/requirements.txt
+RUN pip install --requirement /tmp/requirements.txt
+
+COPY . /tmp/source
+RUN pip install --no-deps /tmp/source \
+    && rm -r /tmp/source \
+    && loopwatch fetch_model \
+    && chmod -R a+rX /opt/loopwatch \
+    && useradd --uid 10001 --create-home loopwatch
+
+USER 10001
+WORKDIR /home/loopwatch
+EXPOSE 8000
+CMD ["loopwatch", "run", "web", "--host", "0.0.0.0"]

@@ -1,0 +1,88 @@
+"""The four processes of Loopwatch: how each is run, by `up` or by `run`, and how to tell that it works."""
+
+import socket
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import urllib3
+
+NAMES = ("web", "worker", "chores", "scheduler")
+# The folder that holds the packages, in a checkout or an installation. Python's children start there, so that a
+# module named `api` or `monitor` in the user's own folder cannot stand in for ours.
+ROOT = Path(__file__).parents[2]
+VARIABLES = {
+    "MALLOC_ARENA_MAX": "2",  # With glibc's default, each thread hoards the memory that it has freed.
+    "PYTHONUNBUFFERED": "1",
+    "CELERY_SKIP_CHECKS": "1",  # Django's checks would load the pages and the API, which no task uses.
+    "PYTHONWARNINGS": "ignore:You're running the worker with superuser",
+}
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_PROBE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+
+    @property
+    def is_wildcard(self) -> bool:
+        return self.host in _LOOPBACK_OF
+
+    @property
+    def local_name(self) -> str:
+        host = _LOOPBACK_OF.get(self.host, self.host)
+        return f"[{host}]" if ":" in host else host
+
+    @property
+    def local_url(self) -> str:
+        return f"http://{self.local_name}:{self.port}"
+
+    def answers(self, path: str) -> bool:
+        try:
+            return urllib3.request("GET", self.local_url + path, retries=False, timeout=_PROBE_SECONDS).status == 200
+        except urllib3.exceptions.HTTPError:
+            return False
+
+
+def argv(part: str, address: Address) -> list[str]:
+    web = ["uvicorn", "loopwatch.asgi:application", "--host", address.host, "--port", str(address.port)]
+    # Long polls are always open, so a patient shutdown would always last its whole time.
+    web += ["--lifespan=on", "--no-access-log", "--log-level=warning", "--timeout-graceful-shutdown=1"]
+    # A fleet reconnects all at once, and a proxy keeps an idle connection for a minute.
+    web += ["--backlog=4096", "--timeout-keep-alive=75", "--no-server-header"]
+    web += ["--ws-per-message-deflate=false", "--ws-max-size=65536"]
+    web += ["--workers=1"]  # Or WEB_CONCURRENCY, left by some hosts, would decide.
+    worker = ["celery", "--quiet", "-A", "loopwatch.celery", "worker", f"--hostname={_node(part, address)}"]
+    worker += ["--without-gossip", "--without-mingle", "--without-heartbeat"]
+    arguments = {
+        "web": web,
+        "worker": [*worker, "--queues=analysis", "--pool=prefork", "--concurrency=2"],
+        "chores": [*worker, "--queues=chores", "--pool=threads", "--concurrency=6"],
+        "scheduler": ["celery", "--quiet", "-A", "loopwatch.scheduler", "beat"],
+    }
+    return [sys.executable, "-m", *arguments[part]]
+
+
+def works(part: str, address: Address) -> bool:
+    """Whether the one on this host does. Others of its kind do not count."""
+    if part == "web":
+        return address.answers("/readyz")
+    from kombu.exceptions import OperationalError
+    from redis import RedisError
+
+    from loopwatch import scheduler
+
+    try:
+        if part == "scheduler":
+            return scheduler.is_sending()
+        with scheduler.app.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+            return bool(scheduler.app.control.ping([_node(part, address)], _PROBE_SECONDS, connection=connection))
+    except (OperationalError, RedisError):
+        return False
+
+
+def _node(part: str, address: Address) -> str:
+    return f"{part}-{address.port}@{socket.gethostname()}"

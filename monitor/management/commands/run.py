@@ -1,0 +1,16 @@
+import os
+from typing import Any
+
+from loopwatch import environment
+from loopwatch.stack import parts
+from monitor.management.base import PartCommand
+
+
+class Command(PartCommand):
+    help = "Run one part of Loopwatch in the foreground, on your own Postgres and broker. Run `migrate` first."
+
+    def handle(self, *args: Any, part: str, host: str, port: int, **options: Any) -> None:
+        environment.require("DATABASE_URL", "REDIS_URL", "LOOPWATCH_SECRET_KEY", "LOOPWATCH_PUBLIC_URL")
+        argv = parts.argv(part, parts.Address(host, port))
+        os.chdir(parts.ROOT)
+        os.execve(argv[0], argv, parts.VARIABLES | os.environ)

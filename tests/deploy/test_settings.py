@@ -1,0 +1,64 @@
+"""A missing or malformed setting stops start-up with its name."""
+
+import os
+import subprocess
+
+import pytest
+
+from tests.support.stack import MANAGE
+
+SOUND = {
+    "DATABASE_URL": "postgres://loopwatch:hunter2@127.0.0.1:1/loopwatch",
+    "REDIS_URL": "redis://127.0.0.1:1/0",
+    "LOOPWATCH_SECRET_KEY": "a secret",
+    "LOOPWATCH_PUBLIC_URL": "https://loopwatch.example.com/",
+}
+
+
+def manage(*argv, **changed):
+    environ = {**os.environ, **SOUND, **changed}
+    return subprocess.run([*MANAGE, *argv], env=environ, capture_output=True, text=True, timeout=60)
+
+
+def assert_named(done, name):
+    assert done.returncode == 1
+    [line] = done.stderr.splitlines()
+    assert name in line and "hunter2" not in line
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_a_missing_one(name):
+    assert_named(manage("run", "web", **{name: " "}), name)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("DATABASE_URL", "mysql://loopwatch:hunter2@db/loopwatch"),
+        ("DATABASE_URL", "postgres://loopwatch:hunter2/x@db/loopwatch"),
+        ("REDIS_URL", "valkey:6379"),
+        ("LOOPWATCH_PUBLIC_URL", "loopwatch.example.com"),
+        ("LOOPWATCH_PUBLIC_URL", "https://example.com/loopwatch"),
+        ("LOOPWATCH_ALLOWED_HOSTS", "https://example.com"),
+        ("LOOPWATCH_DEBUG", "flase"),
+        ("LOOPWATCH_SEMANTIC", "maybe"),
+        ("LOOPWATCH_REPORT_TIMEZONE", "Berlin"),
+        ("LOOPWATCH_REPORT_HOUR", "24"),
+        ("LOOPWATCH_RETENTION_DAYS", "-1"),
+        ("LOOPWATCH_RETENTION_DAYS", "30 days"),
+        ("LOOPWATCH_LOG_LEVEL", "loud"),
+    ],
+)
+def test_a_malformed_one(name, value):
+    assert_named(manage("run", "worker", **{name: value}), name)
+
+
+@pytest.mark.parametrize("command", ["up", "migrate"])
+def test_other_commands_stop_too(command):
+    assert_named(manage(command, LOOPWATCH_REPORT_HOUR="noon"), "LOOPWATCH_REPORT_HOUR")
+
+
+def test_letter_case_and_spaces_do_not_matter():
+    typed = {"LOOPWATCH_DEBUG": " No", "LOOPWATCH_LOG_LEVEL": "info", "LOOPWATCH_ALLOWED_HOSTS": "a.example, b.example"}
+    shown = manage("diffsettings", "--all", **typed).stdout
+    assert "DEBUG = False" in shown and "'a.example', 'b.example']" in shown
