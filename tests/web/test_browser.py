@@ -1,6 +1,7 @@
 """The pages in a real browser, on a real stack."""
 
 import gzip
+
 import pytest
 from playwright.sync_api import expect
 
