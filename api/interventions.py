@@ -8,7 +8,8 @@ from ninja import Field, Path, Query, Router, Schema
 
 from api import schemas
 from api.errors import Refused
-from monitor import blocks, bulk, limits, models
+from monitor import limits, models
+from monitor.control import blocks, bulk
 from monitor.events import clean_text
 from monitor.search import TraceFilter
 

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from api import schemas
 from api.errors import Refused
-from monitor import control
+from monitor.control import commanding
 from monitor.events import clean_text
 from monitor.models import Trace
 
@@ -45,26 +45,26 @@ def list_traces(request: HttpRequest, filters: Query[Filters]) -> dict[str, obje
 @router.post("/traces/{text:trace_id}/halt", response=_ANSWERS)
 def halt(request: HttpRequest, trace_id: str, body: schemas.Reason = _NO_REASON) -> Trace:
     """Stop the trace and all its descendants, for good. Harmless to repeat."""
-    return _command(control.halt, request, trace_id, body.reason)
+    return _command(commanding.halt, request, trace_id, body.reason)
 
 
 @router.post("/traces/{text:trace_id}/pause", response=_ANSWERS)
 def pause(request: HttpRequest, trace_id: str, body: schemas.PauseOrder = _USUAL_PAUSE) -> Trace:
     """Hold the trace at its next checkpoint. Unless it is resumed in time, it is halted."""
-    limit = timedelta(seconds=body.seconds) if body.seconds else control.DEFAULT_PAUSE
-    return _command(partial(control.pause, limit=limit), request, trace_id, body.reason)
+    limit = timedelta(seconds=body.seconds) if body.seconds else commanding.DEFAULT_PAUSE
+    return _command(partial(commanding.pause, limit=limit), request, trace_id, body.reason)
 
 
 @router.post("/traces/{text:trace_id}/resume", response=_ANSWERS)
 def resume(request: HttpRequest, trace_id: str, body: schemas.Reason = _NO_REASON) -> Trace:
     """Let a paused trace go on."""
-    return _command(control.resume, request, trace_id, body.reason)
+    return _command(commanding.resume, request, trace_id, body.reason)
 
 
 @router.post("/traces/{text:trace_id}/steer", response=_ANSWERS)
 def steer(request: HttpRequest, trace_id: str, body: schemas.Guidance) -> Trace:
     """Send guidance for the trace's next model call."""
-    return _command(control.steer, request, trace_id, body.text)
+    return _command(commanding.steer, request, trace_id, body.text)
 
 
 def _read_id_ending_in(action: str) -> Callable[[HttpRequest, str], Trace]:

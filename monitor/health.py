@@ -10,7 +10,7 @@ from django.db.models import Min
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from monitor import embedding
+from monitor.analysis import embedding
 from monitor.models import Backlog, Pulse
 
 WORKER_SILENCE = timedelta(seconds=6)  # The sweep runs every two.

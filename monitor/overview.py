@@ -8,7 +8,7 @@ import msgspec
 from django.db.models import Count, Q, Sum, TextField
 from django.db.models.functions import Cast
 
-from monitor import burn
+from monitor.ingest import burn
 from monitor.models import Finding
 from monitor.models.trace import TraceQuerySet
 from monitor.search import RANK, TROUBLE, Rank

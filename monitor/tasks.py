@@ -4,20 +4,25 @@ from collections.abc import Callable
 
 from celery import shared_task
 
-from monitor import analysis, health, liveness, locks, notices, retention, set_aside
+from monitor import health, locks, notices
 from monitor.alerts import outbox
+from monitor.analysis import analyser, set_aside
 from monitor.baselines import rollups, watch
 from monitor.incidents import dismissal, settling
+from monitor.liveness import checking
 from monitor.reports import days, morning
+from monitor.retention import expiry
 from monitor.rules import backtests, enforcement
 
 _SLICE_SECONDS = 1.0  # Then the task queues itself anew, so that other tasks get a turn.
-_TIME_LIMIT_SECONDS = 30  # Then Celery replaces the process. For a hang that `monitor.watchdog` cannot interrupt.
+_TIME_LIMIT_SECONDS = (
+    30  # Then Celery replaces the process. For a hang that the watchdog cannot interrupt.
+)
 
 
 @shared_task(name="loopwatch.analyse", time_limit=_TIME_LIMIT_SECONDS)
 def analyse() -> None:
-    if analysis.analyse(_SLICE_SECONDS):
+    if analyser.analyse(_SLICE_SECONDS):
         notices.wake_workers()
         if health.sweep_is_late():  # It may be stuck in the queue behind this work.
             _keep_time()
@@ -55,7 +60,7 @@ def report() -> None:
 
 @shared_task(name="loopwatch.chores.expire")
 def expire() -> None:
-    _alone("expire", retention.expire, set_aside.expire)
+    _alone("expire", expiry.expire, set_aside.expire)
 
 
 def _alone(job: str, *steps: Callable[[], object]) -> None:
@@ -66,7 +71,7 @@ def _alone(job: str, *steps: Callable[[], object]) -> None:
 
 
 def _keep_time() -> None:
-    liveness.check()
+    checking.check()
     enforcement.sweep()
     dismissal.sweep()
     settling.sweep()

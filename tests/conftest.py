@@ -1,3 +1,4 @@
+import os
 import shutil
 from contextlib import ExitStack
 
@@ -11,6 +12,8 @@ from tests.support.browser import chromium, logged_in_page
 from tests.support.stack import Stack
 
 _STACKS = pytest.StashKey[list[Stack]]()
+_SLOW_FOLDERS = ("deploy", "faults", "stack", "web", "frameworks")
+_SLOW_FIXTURES = {"make_stack", "make_module_stack", "make_session_stack", "browser", "services", "python"}
 
 
 def pytest_addoption(parser):
@@ -21,6 +24,27 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.stash[_STACKS] = []
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests wait. Each brings a stack of about a gigabyte."""
+    return min((os.cpu_count() or 1) + 1, 6)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        is_slow = _rank(item) < len(_SLOW_FOLDERS) or _SLOW_FIXTURES.intersection(item.fixturenames)
+        if not (is_slow or item.get_closest_marker("django_db") or {"db", "transactional_db"} & {*item.fixturenames}):
+            item.add_marker("quick")
+    result = yield
+    items.sort(key=lambda item: (_rank(item), item.path))  # The long files first, so that none is left for the end.
+    return result
+
+
+def _rank(item):
+    folder = item.path.parent.name
+    return _SLOW_FOLDERS.index(folder) if folder in _SLOW_FOLDERS else len(_SLOW_FOLDERS)
 
 
 @pytest.hookimpl(wrapper=True)

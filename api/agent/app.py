@@ -14,8 +14,10 @@ from api.agent.events import receive_events
 from api.agent.http import Disconnected, Receive, Request, Response, Scope, Send, json_refusal
 from api.agent.spans import receive_spans, status_refusal
 from api.errors import Refused, bearer_digest, database_down, require_kind
-from monitor import db, keys, pricing
-from monitor.delivery import Dispatcher
+from monitor import db
+from monitor.accounts import keys
+from monitor.control.delivery import Dispatcher
+from monitor.ingest import pricing
 from monitor.models import Key
 
 logger = logging.getLogger(__name__)

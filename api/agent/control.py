@@ -10,9 +10,9 @@ import msgspec
 from api.agent.http import Disconnected, Request, Response, json_response
 from api.errors import Refused
 from monitor import limits
-from monitor.clients import clean_client
-from monitor.delivery import Dispatcher, Poll
+from monitor.control.delivery import Dispatcher, Poll
 from monitor.events import clean_text
+from monitor.ingest.clients import clean_client
 
 
 class _Body(msgspec.Struct):

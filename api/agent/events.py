@@ -8,10 +8,11 @@ from typing import Any
 from api.agent.http import Request, Response, aside, json_object, json_response
 from api.agent.rate import TraceRates
 from api.errors import Refused
-from monitor import intake, limits
-from monitor.clients import clean_client
+from monitor import limits
 from monitor.db import Pool
 from monitor.events import Event, InvalidEvent, clean_event
+from monitor.ingest import intake
+from monitor.ingest.clients import clean_client
 
 _rates = TraceRates()
 

@@ -8,10 +8,10 @@ from api.errors import Refused
 from api.otlp import wire
 from api.otlp.conventions import Reading, read_export
 from api.otlp.runs import events_of
-from monitor import ingest, intake
 from monitor.db import Connection, Pool
 from monitor.events import Event
-from monitor.totals import Totals
+from monitor.ingest import intake, storing
+from monitor.ingest.totals import Totals
 
 _INLINE_BYTES = 256 * 1024  # Reading more takes long enough to hold up a halt that this process has to deliver.
 
@@ -45,13 +45,13 @@ def read_body(body: bytes, content_type: str) -> tuple[dict[str, list[Reading]],
 async def store_readings(db: Connection, traces: dict[str, list[Reading]]) -> None:
     # A root that has nothing to do with agents matters only if spans that do have come before it.
     plain = {trace_id for trace_id, readings in traces.items() if all(r.role == "other" for r in readings)}
-    ignored = plain - await ingest.with_spans(db, plain)
+    ignored = plain - await storing.with_spans(db, plain)
 
     def convert(trace_id: str, trace: Totals, stored: Container[str]) -> list[Event]:
         return events_of(traces[trace_id], trace, stored)
 
     ids = {trace_id: [r.id for r in readings if r.event] for trace_id, readings in traces.items()}
-    await ingest.store_spans(db, {trace_id: ids[trace_id] for trace_id in ids.keys() - ignored}, convert)
+    await storing.store_spans(db, {trace_id: ids[trace_id] for trace_id in ids.keys() - ignored}, convert)
 
 
 def _content_type(request: Request) -> str | None:

@@ -14,7 +14,7 @@ from api.otlp.origin import CLIENTS
 from api.otlp.values import Outcome, outcome, parsed
 from monitor import limits
 from monitor.events import Event, InvalidEvent, as_text, clean_event, cut
-from monitor.totals import Totals
+from monitor.ingest.totals import Totals
 
 REQUESTS = 64
 TEXTS = 16

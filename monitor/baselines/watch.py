@@ -8,12 +8,13 @@ import msgspec
 from django.db.models import Sum
 from django.utils import timezone
 
-from monitor import durations, listening
+from monitor import durations
 from monitor.baselines import conditions, history, members, normal, rollups
 from monitor.baselines.conditions import Episode, Memory, Scene, Trouble
 from monitor.baselines.normal import History, Hour, Normal
 from monitor.incidents.ledger import Action, Ledger, locked, tell_pages
 from monitor.incidents.patterns import Pattern
+from monitor.liveness import listening
 from monitor.models import Incident, Listening, Workflow
 from monitor.models.incident import FLEET_KINDS
 from monitor.models.rollup import Baseline, Rollup

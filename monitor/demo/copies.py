@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import msgspec
 from django.db import connection, transaction
 
-from monitor import outline
+from monitor.analysis import outline
 from monitor.demo.takes import Take
+from monitor.ingest.totals import Totals
 from monitor.models import Command, Finding, OutlineBlock, Trace
-from monitor.totals import Totals
 
 ACTOR = "demo"
 ID_PREFIX = "demo-past-"

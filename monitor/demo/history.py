@@ -9,13 +9,13 @@ from django.db import connection, transaction
 from django.db.models import Max, Min
 from django.utils import timezone
 
-from monitor import removal
 from monitor.baselines import rollups
 from monitor.demo import copies, incidents, story, takes
 from monitor.demo.actor import DemoStopped
 from monitor.models import Finding, Trace
 from monitor.models.trace import DEMO_ENVIRONMENT
 from monitor.reports import days
+from monitor.retention import removal
 from monitor.rules import backtests, editing
 from monitor.rules.terms import Terms
 

@@ -11,12 +11,12 @@ import msgspec
 from monitor import detection
 from monitor.demo.actor import MODELS, USUAL_CONTEXT, Actor, Script
 from monitor.events import STEP_KINDS, Event
+from monitor.ingest.pricing import price
+from monitor.ingest.totals import Totals
+from monitor.liveness.overdue import finding_for
 from monitor.models import Finding
 from monitor.models.trace import DEMO_ENVIRONMENT
 from monitor.models.workflow import Patience
-from monitor.overdue import finding_for
-from monitor.pricing import price
-from monitor.totals import Totals
 
 _CAPS = (40, 50, 60)
 _CONTEXT_SPREAD = 0.6  # Of its logarithm: most runs are small, and a few are several times the usual.

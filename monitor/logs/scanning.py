@@ -6,8 +6,8 @@ from itertools import chain, islice
 import msgspec
 
 from monitor.detection import Engine, Finding, Settings
+from monitor.ingest.pricing import price
 from monitor.logs.reading import Log
-from monitor.pricing import price
 
 
 class Scanned(msgspec.Struct):

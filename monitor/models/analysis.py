@@ -11,7 +11,7 @@ class Analysis(models.Model):
     is_rebuilding = models.BooleanField(db_default=False)  # The state was lost, and is not back at the cursor yet.
     graph = models.TextField(db_default="")  # The transition graph at the cursor, as JSON.
 
-    # Its place in line. See `monitor.claims`.
+    # Its place in line. See `monitor.analysis.claims`.
     advanced_at = models.DateTimeField(null=True)  # When it last had a turn.
     leased_until = models.DateTimeField(null=True)
     wants_model = models.BooleanField(db_default=False)  # Its last turn ended for want of an embedding.

@@ -3,7 +3,7 @@ from django.db import models
 
 
 class OutlineBlock(models.Model):
-    """A few bytes for each analysed step and model call in one stretch of a trace. See `monitor.outline`."""
+    """A few bytes for each analysed step and model call in one stretch of a trace. See `monitor.analysis.outline`."""
 
     pk = models.CompositePrimaryKey("trace", "number")
     # A constraint would make the worker lock the trace's row, which ingest holds.

@@ -61,7 +61,7 @@ class TraceQuerySet(models.QuerySet["Trace"]):
 
 
 class Trace(models.Model):
-    """One run of a workflow, with its running totals. `monitor.ingest` and `monitor.liveness` move it.
+    """One run of a workflow, with its running totals. `monitor.ingest.storing` and `monitor.liveness.checking` move it.
 
     No column that changes with every batch is indexed, so that Postgres can update the row in place.
     """
@@ -87,7 +87,7 @@ class Trace(models.Model):
     ended_at = models.DateTimeField(null=True)
     first_ts = models.DateTimeField(null=True)  # The `ts` of its first event, unless that is absurd or ahead.
     lost_since = models.DateTimeField(null=True)  # Its last sign of life, once its heartbeats have stopped.
-    erased_at = models.DateTimeField(null=True)  # The latest time. See `monitor.erasure`.
+    erased_at = models.DateTimeField(null=True)  # The latest time. See `monitor.retention.erasure`.
 
     events = models.BigIntegerField(db_default=0)  # Also the next position.
     steps = models.BigIntegerField(db_default=0)
@@ -98,7 +98,7 @@ class Trace(models.Model):
     cost_usd = models.FloatField(null=True)  # Of the priced calls; null until there is one.
     unpriced_calls = models.BigIntegerField(db_default=0)
     dropped_events = models.BigIntegerField(db_default=0)
-    burn = models.JSONField(db_default=models.Value([], models.JSONField()))  # See `monitor.burn`.
+    burn = models.JSONField(db_default=models.Value([], models.JSONField()))  # See `monitor.ingest.burn`.
 
     otlp_only = models.BooleanField(db_default=False)  # All its events came from spans.
     attributes_dropped = models.BooleanField(db_default=False)  # By the sender of its spans.

@@ -5,7 +5,8 @@ from django.db import transaction
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from monitor import audit, control
+from monitor import audit
+from monitor.control import commanding
 from monitor.events import clean_text
 from monitor.incidents.ledger import tell_pages
 from monitor.models import Command
@@ -60,7 +61,7 @@ def set_mode(pk: int, mode: str, actor: str, revision: int | None = None) -> Rul
 def remove(pk: int, actor: str) -> None:
     rule = Rule.objects.select_for_update(no_key=True).get(pk=pk)
     backtests.forget(rule)  # It may wait for a slice, which the kill button must not.
-    control.lock()
+    commanding.lock()
     Rule.objects.select_for_update().get(pk=pk)  # No worker may add a decision while the others are deleted.
     _stand_down(rule)
     audit.record(actor, "deleted", str(rule), rule.terms.sentence)
@@ -71,7 +72,7 @@ def remove(pk: int, actor: str) -> None:
 @transaction.atomic
 def switch(is_on: bool, actor: str, why: str = "") -> Automation:
     """The switch over all rules. Once it has been turned off, no rule records another command."""
-    control.lock()
+    commanding.lock()
     automation = Automation.read()
     if automation.is_on != is_on:
         automation.is_on, automation.switched_by, automation.switched_at = is_on, actor, timezone.now()
@@ -83,7 +84,7 @@ def switch(is_on: bool, actor: str, why: str = "") -> Automation:
 
 @transaction.atomic
 def set_cap(halts_per_minute: int, actor: str) -> None:
-    control.lock()
+    commanding.lock()
     automation = Automation.read()
     if automation.halts_per_minute != halts_per_minute:
         change = f"From {automation.halts_per_minute:,} to {halts_per_minute:,} a minute"
@@ -122,7 +123,7 @@ def _checked(terms: Terms) -> Terms:
 
 def _locked(pk: int) -> Rule:
     rule = Rule.objects.select_for_update(no_key=True).get(pk=pk)
-    control.lock()
+    commanding.lock()
     return rule
 
 

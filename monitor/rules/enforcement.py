@@ -1,6 +1,6 @@
 """Carries out what enforced rules have decided, within the cap and only while automatic action is on.
 
-All of it happens under the lock of `monitor.control`, and takes neither a trace's row nor the incidents' lock.
+All of it happens under the lock of `commanding`, and takes neither a trace's row nor the incidents' lock.
 """
 
 import random
@@ -12,7 +12,8 @@ from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.db.models.functions import Now
 
-from monitor import control, durations
+from monitor import durations
+from monitor.control import commanding
 from monitor.incidents.ledger import tell_pages
 from monitor.models import Command, Finding, Trace
 from monitor.models.rule import Automation, Decision, Reached, Rule
@@ -70,7 +71,7 @@ def _drop_lapsed() -> None:
     lapsed = due().exclude(_still_due())
     if lapsed.exists():
         with transaction.atomic():
-            control.lock()
+            commanding.lock()
             lapsed.update(outcome=Outcome.LAPSED)
             tell_pages()
 
@@ -84,7 +85,7 @@ def _carry_out() -> None:
 @transaction.atomic
 def _carry_out_oldest() -> bool:
     """The command and the record that it was given commit together. Returns whether there was one to give."""
-    control.lock()
+    commanding.lock()
     automation = Automation.read()
     if not automation.is_on:
         return False
@@ -102,9 +103,9 @@ def _carry_out_oldest() -> bool:
 def _command(decision: Decision) -> Command | None:
     rule, trace = decision.rule, decision.trace
     if decision.action == "steer":
-        is_given = control.steer(trace, str(rule), rule.text)
+        is_given = commanding.steer(trace, str(rule), rule.text)
     else:
-        give = control.halt if decision.action == "halt" else control.pause
+        give = commanding.halt if decision.action == "halt" else commanding.pause
         is_given = give(trace, str(rule), f"{rule}: {decision.why}")
     return trace.commands.filter(action=decision.action, actor=str(rule)).last() if is_given else None
 
@@ -115,7 +116,7 @@ def _end_pauses() -> None:
     if not over.exists():
         return
     with transaction.atomic():
-        control.lock()
+        commanding.lock()
         # In the order in which a poll that confirms their delivery locks them.
         pauses = list(over.select_related("decision").select_for_update(of=["self"], no_key=True).order_by("pk"))
         Decision.objects.bulk_create([_halt_after(pause.decision) for pause in pauses], ignore_conflicts=True)

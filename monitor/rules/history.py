@@ -7,9 +7,9 @@ from django.db import connection
 from django.db.models import Exists, Min, OuterRef, Q, QuerySet, Subquery
 
 from monitor.events import STEP_KINDS
+from monitor.ingest.pricing import is_unpriced
 from monitor.models import Finding, StoredEvent, Trace
 from monitor.models.rule import Milestone
-from monitor.pricing import is_unpriced
 from monitor.rules.decision import ROUNDING_USD, Call, Point, Span
 from monitor.rules.terms import Terms
 

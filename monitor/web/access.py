@@ -8,7 +8,7 @@ from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest
 from django.utils.deprecation import MiddlewareMixin
 
-from monitor.roles import Role, role_of
+from monitor.accounts.roles import Role, role_of
 
 View = TypeVar("View", bound=Callable[..., Any])
 

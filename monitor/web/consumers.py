@@ -18,8 +18,8 @@ from channels.sessions import SessionMiddlewareStack
 from django.conf import settings
 from django.db import Error as DatabaseError
 
+from monitor.accounts.roles import Role, role_of
 from monitor.notices import PAGES_GROUP
-from monitor.roles import Role, role_of
 from monitor.web import feed
 from monitor.web.middleware import zone_of
 from monitor.web.views.board import Viewpoint

@@ -9,8 +9,9 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from monitor import amounts, burn, durations
+from monitor import amounts, durations
 from monitor.events import MARKER, as_text
+from monitor.ingest import burn
 from monitor.web.state import state_of
 
 register = template.Library()

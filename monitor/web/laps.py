@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from operator import eq
 
-from monitor.outline import Outline
+from monitor.analysis.outline import Outline
 
 LONGEST_LAP = 40
 _SAMPLE = 200  # The latest steps of a stretch say how long its lap is.

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
+from monitor.analysis.outline import Outline
 from monitor.events import Event
 from monitor.models import Finding, StoredEvent, Trace
-from monitor.outline import Outline
 from monitor.web.laps import Laps
 
 PAGE_SIZE = 40

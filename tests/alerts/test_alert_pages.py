@@ -1,9 +1,9 @@
 import pytest
 from django.template.loader import render_to_string
 
+from monitor.accounts.roles import Role
 from monitor.models import AuditEntry
 from monitor.models.alert import Delivery, Destination
-from monitor.roles import Role
 from tests.support.destinations import SECRET, deliver, destination, settings_for
 from tests.support.incidents import loop
 from tests.support.people import audit_lines, client_of, person

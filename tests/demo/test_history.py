@@ -9,7 +9,7 @@ from django.db import connection
 from django.db.models import Count, F, Sum
 from django.utils import timezone
 
-from monitor import detection, removal
+from monitor import detection
 from monitor.baselines import history as baselines
 from monitor.baselines import watch
 from monitor.demo import healthy, history, story, takes
@@ -20,6 +20,7 @@ from monitor.models.report import ReportDay
 from monitor.models.rollup import Baseline
 from monitor.models.rule import Rule
 from monitor.reports import fixes
+from monitor.retention import removal
 from monitor.rules import backtests
 from monitor.search import ENDED_BADLY
 from tests.support import incidents

@@ -1,6 +1,6 @@
 import pytest
 
-from monitor import embedding
+from monitor.analysis import embedding
 from monitor.detection import Settings
 from tests.detection import talks
 from tests.detection.runs import ITEMS, SHAPES, call, findings, hidden, llm, loops, paced, say

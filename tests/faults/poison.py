@@ -3,7 +3,7 @@
 import os
 import signal
 
-from monitor import watchdog
+from monitor.analysis import watchdog
 from monitor.detection.talk import Talk
 
 _judge = Talk.judge

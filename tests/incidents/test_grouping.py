@@ -8,11 +8,12 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from monitor import analysis, removal
+from monitor.analysis import analyser
 from monitor.incidents import actions, dismissal, grouping, settling
 from monitor.incidents.figures import figures_of
 from monitor.incidents.patterns import stable_name
 from monitor.models import Finding, Incident, Silence
+from monitor.retention import removal
 from tests.support.events import end, failing_calls, message, model_call
 from tests.support.incidents import analysed, history, later, loop
 from tests.support.ingest import store
@@ -210,7 +211,7 @@ def test_storing_many_findings_takes_no_more_statements_than_one():
     def statements(names):
         store(*(event for name in names for event in failing_calls(name, workflow=name)))
         with CaptureQueriesContext(connection) as queries:
-            analysis.analyse(60)
+            analyser.analyse(60)
         return len(queries)
 
     assert statements(["one"]) == statements([f"many-{n}" for n in range(30)])
@@ -218,8 +219,8 @@ def test_storing_many_findings_takes_no_more_statements_than_one():
 
 
 def test_workers_and_an_operator_at_once_make_one_incident_per_pattern(monkeypatch):
-    monkeypatch.setattr(analysis, "TRACES_PER_ROUND", 3)
-    monkeypatch.setattr(analysis, "EVENTS_PER_TRACE", 3)
+    monkeypatch.setattr(analyser, "TRACES_PER_ROUND", 3)
+    monkeypatch.setattr(analyser, "EVENTS_PER_TRACE", 3)
     marked = loop("first", tool="pay")
     store(*(e for n in range(36) for e in failing_calls(f"t{n}", 9, ("pay", "mail", "ship")[n % 3], workflow="shop")))
 
@@ -235,7 +236,7 @@ def test_workers_and_an_operator_at_once_make_one_incident_per_pattern(monkeypat
             connection.close()
 
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(run, [operate, *[lambda: analysis.analyse(60)] * 3]))
+        list(pool.map(run, [operate, *[lambda: analyser.analyse(60)] * 3]))
     opened = figures_of(Incident.objects.in_state("open"))
     assert {f.incident.tools[0]: f.traces for f in opened} == {"pay": 13, "mail": 12, "ship": 12}
     assert Incident.objects.count() == 3

@@ -127,7 +127,7 @@ def test_options_reach_the_detectors(scan):
 @pytest.mark.parametrize(("options", "loads"), [((), 1), (("--no-semantic",), 0)])
 def test_the_embedding_stage_can_be_left_out(scan, monkeypatch, options, loads):
     calls = []
-    monkeypatch.setattr("monitor.embedding.load", lambda: calls.append(1))
+    monkeypatch.setattr("monitor.analysis.embedding.load", lambda: calls.append(1))
     scan(lines(FINE), *options)
     assert len(calls) == loads
 

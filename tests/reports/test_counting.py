@@ -9,8 +9,8 @@ from django.db import connection
 from monitor.incidents import dismissal
 from monitor.models import Finding, StoredEvent, Trace
 from monitor.models.report import ReportChange, ReportDay, ReportRun
-from monitor.removal import remove_demo
 from monitor.reports import days
+from monitor.retention.removal import remove_demo
 from tests.support.events import end, message
 from tests.support.incidents import analysed
 from tests.support.ingest import store

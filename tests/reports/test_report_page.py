@@ -9,8 +9,8 @@ import pytest
 from django.utils import timezone
 from django.utils.html import strip_tags
 
-from monitor import control
 from monitor.baselines import rollups
+from monitor.control import commanding
 from monitor.incidents import actions, dismissal
 from monitor.models import Command, Finding, Incident, Trace
 from tests.support.clock import elapse
@@ -56,7 +56,7 @@ def test_every_count_opens_its_traces(admin_client, monkeypatch):
     elapse(minutes=20)
     elapse(days=2)
     for name in "ab":
-        control.halt(Trace.objects.get(trace_id=name), "ann")
+        commanding.halt(Trace.objects.get(trace_id=name), "ann")
     store(end("a", "halted"))
     monkeypatch.setattr("monitor.reports.figures.CONFIRMATION_DUE", timedelta())
     page = admin_client.get("/reports/", {"date": DAY})
@@ -133,7 +133,7 @@ def test_incidents_are_ranked_by_waste_and_say_what_is_new(admin_client):
 
 def test_times_are_medians(admin_client):
     for name, seconds in {"a": 2, "b": 4, "c": 600}.items():
-        control.halt(store(*healthy(name, status=None)), "ann")
+        commanding.halt(store(*healthy(name, status=None)), "ann")
         store(end(name, "halted"))
         halt = Command.objects.get(trace__trace_id=name)
         halt.requested_at = halt.stopped_at - timedelta(seconds=seconds)

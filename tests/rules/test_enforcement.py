@@ -5,7 +5,8 @@ from django.db import connection
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from monitor import analysis, control
+from monitor.analysis import analyser
+from monitor.control import commanding
 from monitor.incidents import dismissal
 from monitor.models import AuditEntry, Command, StoredEvent, Trace
 from monitor.models.rule import Decision
@@ -117,7 +118,7 @@ def test_a_steered_trace_that_recovers_is_left_alone_until_it_loops_again():
 
 def test_a_resume_is_not_overridden_even_after_an_edit():
     rule = enforced(action="pause")
-    control.resume(feed(laps("a")), "ada")
+    commanding.resume(feed(laps("a")), "ada")
     feed(laps("a"))
     editing.edit(rule.pk, terms(action="halt"), "ada")
     editing.set_mode(rule.pk, "enforced", "ada")
@@ -128,9 +129,9 @@ def test_a_resume_is_not_overridden_even_after_an_edit():
 def test_a_rule_does_not_pause_again_what_a_person_paused_first_and_then_resumed():
     enforced(action="pause")
     trace = feed(laps("a", 1))
-    control.pause(trace, "ada")
+    commanding.pause(trace, "ada")
     feed(laps("a"))
-    control.resume(trace, "ada")
+    commanding.resume(trace, "ada")
     enforcement.sweep()
     assert commands() == [("a", "pause"), ("a", "resume")]
 
@@ -141,9 +142,9 @@ def test_a_rules_pause_becomes_a_halt_only_through_the_switch_and_not_after_a_re
     resumed = feed(laps("resumed"))
     editing.switch(False, "ada")
     Command.objects.update(expires_at=Now())
-    control.expire_pauses()
+    commanding.expire_pauses()
     enforcement.sweep()
-    assert control.resume(resumed, "ada")
+    assert commanding.resume(resumed, "ada")
     assert not Command.objects.filter(action="halt").exists()
     editing.switch(True, "ada")
     enforcement.sweep()
@@ -227,7 +228,7 @@ def test_workers_beside_ingest_act_once_and_share_the_cap():
                 # A new child makes ingest take the commands' lock while it holds the traces' rows.
                 child = {"trace_id": f"child-{n}-{lap}", "kind": "start", "parent_trace_id": names[lap]}
                 store(child, *(event for name in names for event in laps(name, 1)))
-                analysis.analyse(30)
+                analyser.analyse(30)
                 enforcement.sweep()
         finally:
             connection.close()

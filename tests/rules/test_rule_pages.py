@@ -3,9 +3,9 @@ import re
 import pytest
 from django.utils.html import strip_tags
 
+from monitor.accounts.roles import Role
 from monitor.models import AuditEntry, Key, StoredEvent
 from monitor.models.rule import Automation, Rule
-from monitor.roles import Role
 from monitor.rules import backtests, editing
 from tests.support.events import end, model_call
 from tests.support.people import client_of, person

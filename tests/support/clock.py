@@ -5,8 +5,9 @@ from datetime import datetime, timedelta
 
 from django.db.models import F
 
-from monitor import db, listening, liveness
-from monitor.delivery import Dispatcher, Poll
+from monitor import db
+from monitor.control.delivery import Dispatcher, Poll
+from monitor.liveness import checking, listening
 from monitor.models import Client, Command, Heartbeat, Listening, Trace
 
 _TIMES = {
@@ -34,7 +35,7 @@ def elapse(*, outage=False, polling=(), **span):
         Listening.objects.filter(pk=Listening.objects.latest("pk").pk).update(until=F("until") + span)
     if polling:
         poll(*polling)
-    liveness.check()
+    checking.check()
 
 
 def poll(*traces, client=None, seen=()):

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from asgiref.sync import async_to_sync
 
-from monitor import analysis, exports
+from monitor import exports
+from monitor.analysis import analyser
 from tests.support.ingest import store
 
 SDK = Path(__file__).parents[2] / "sdk"
@@ -15,7 +16,7 @@ SDK = Path(__file__).parents[2] / "sdk"
 
 def analysed(events):
     trace = store(*events)
-    analysis.analyse(60)
+    analyser.analyse(60)
     return trace
 
 

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from django.db.models import F
 
-from monitor import analysis
+from monitor.analysis import analyser
 from monitor.incidents import dismissal, settling
 from monitor.models import Finding, Incident, IncidentChange, Silence
 from tests.support.clock import elapse
@@ -21,7 +21,7 @@ _TIMES = {
 
 def analysed(*events):
     trace = store(*events)
-    analysis.analyse(60)
+    analyser.analyse(60)
     return trace
 
 

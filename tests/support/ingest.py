@@ -2,8 +2,9 @@
 
 import asyncio
 
-from monitor import db, ingest
+from monitor import db
 from monitor.events import clean_event
+from monitor.ingest import storing
 from monitor.models import Trace
 
 
@@ -12,7 +13,7 @@ def store(*events, client=None):
 
     async def run():
         async with await db.connect() as connection:
-            await ingest.store(connection, [clean_event(event) for event in events], client)
+            await storing.store(connection, [clean_event(event) for event in events], client)
 
     asyncio.run(run())
     return Trace.objects.get(trace_id=events[0]["trace_id"])

@@ -3,7 +3,7 @@
 from django.contrib.auth.models import User
 from django.test import Client
 
-from monitor import roles
+from monitor.accounts import roles
 from monitor.models import AuditEntry
 
 PASSWORD = "seven tired herons"

@@ -5,7 +5,8 @@ from datetime import timedelta
 from django.db.models import F
 from django.db.models.functions import Now
 
-from monitor import analysis, liveness
+from monitor.analysis import analyser
+from monitor.liveness import checking
 from monitor.models import Command, Trace
 from monitor.models.rule import Backtest, Decision
 from monitor.rules import backtests, editing
@@ -46,7 +47,7 @@ def progress(trace_id, n=0):
 def feed(events, batch=1000):
     for start in range(0, len(events), batch):
         store(*events[start : start + batch])
-        analysis.analyse(60)
+        analyser.analyse(60)
     return Trace.objects.get(trace_id=events[0]["trace_id"])
 
 
@@ -54,7 +55,7 @@ def hang(trace_id, on="tool"):
     wait = {"trace_id": trace_id, "workflow": "shop", "kind": "wait", "on": on, "tool": "fetch", "call_id": "c"}
     trace = feed([wait])
     elapse(minutes=20)
-    liveness.check()
+    checking.check()
     return trace
 
 

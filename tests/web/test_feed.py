@@ -5,8 +5,8 @@ import gzip
 
 import pytest
 
-from monitor import analysis
-from monitor.roles import Role
+from monitor.accounts.roles import Role
+from monitor.analysis import analyser
 from monitor.web import feed
 from monitor.web.views.board import Viewpoint, live_parts
 from tests.support.events import failing_calls
@@ -19,7 +19,7 @@ ADMIN, VIEWER = Viewpoint(Role.ADMIN, None, ""), Viewpoint(Role.VIEWER, None, ""
 def test_each_sees_what_their_role_filter_and_pointer_allow():
     cheap, dear = (store(*failing_calls(name, workflow="shop", cost_usd=usd)) for name, usd in (("a", 1), ("b", 9)))
     store(*failing_calls("elsewhere", workflow="mail"))
-    analysis.analyse(10)
+    analyser.analyse(10)
     usual = live_parts("workflow=shop", [ADMIN])[ADMIN]
     first, second = sorted((cheap.pk, dear.pk), key=lambda pk: usual.index(f'id="trace-{pk}"'))
     pointing = ADMIN._replace(held=f"trouble={second},{first}")

@@ -8,8 +8,9 @@ from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
-from monitor import audit, people
-from monitor.roles import Role, role_of
+from monitor import audit
+from monitor.accounts import people
+from monitor.accounts.roles import Role, role_of
 from tests.support.people import PASSWORD, audit_lines, client_of, is_logged_in, person
 
 pytestmark = pytest.mark.django_db

@@ -11,10 +11,11 @@ from django.urls import URLResolver, get_resolver, resolve
 from django.utils import timezone
 from django.utils.regex_helper import normalize
 
-from monitor import analysis, blocks, bulk, control
+from monitor.accounts.roles import Role
+from monitor.analysis import analyser
+from monitor.control import blocks, bulk, commanding
 from monitor.models import Key
 from monitor.reports import days
-from monitor.roles import Role
 from tests.baselines.support import check
 from tests.support.destinations import Receiver, destination
 from tests.support.events import failing_calls, message
@@ -97,11 +98,11 @@ def world():
     person("bystander", Role.VIEWER)
     Key.issue("first", "agent", "admin")
     store(*failing_calls("1", workflow="billing"))
-    control.pause(store(*failing_calls("paused", workflow="billing")), "admin")
+    commanding.pause(store(*failing_calls("paused", workflow="billing")), "admin")
     bulk.halt([store(*failing_calls("halted", workflow="billing")).pk], "admin")
     store(message("sample", environment="demo"))
     blocks.block("other", "", "", timedelta(hours=1), "admin")
-    analysis.analyse(30)
+    analyser.analyse(30)
     backtested(dry(workflow="billing"))
     check(timezone.now())
     days.keep_up()  # A reader of the report would.

@@ -7,10 +7,10 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from monitor import analysis, outline
-from monitor.clients import ClientInfo
+from monitor.analysis import analyser, outline
 from monitor.detection import transitions
 from monitor.events import clean_event
+from monitor.ingest.clients import ClientInfo
 from monitor.models import Command
 from tests.support.events import end, failing_calls, message, model_call
 from tests.support.ingest import store
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("transactional_db")
 
 def analysed(*events, **options):
     trace = store(*events, **options)
-    while analysis.analyse(60):
+    while analyser.analyse(60):
         pass
     return trace
 
@@ -89,7 +89,7 @@ def test_reworded_laps_fold_and_any_two_can_be_compared(admin_client):
             message("t", ask.format(opening), agent="a", to="b"),
             message("t", answer.format(opening), agent="b", to="a"),
         )
-    analysis.analyse(60)
+    analyser.analyse(60)
     page = admin_client.get("/traces/t/?lap=3&against=99")
     assert "These 2 steps × 15 with changes in the text" in words(page)
     assert page.text.count("<del>Now </del>") == page.text.count("<ins>Kindly </ins>") == 2

@@ -10,10 +10,10 @@ from django.core.management.base import BaseCommand
 from django.db import connection
 from django.utils import timezone
 
-from monitor import removal
 from monitor.demo import fleet, history
 from monitor.demo.actor import DemoStopped
 from monitor.models import Key
+from monitor.retention import removal
 
 logger = logging.getLogger(__name__)
 

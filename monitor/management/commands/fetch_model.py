@@ -6,7 +6,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 
 from loopwatch import environment
-from monitor import embedding
+from monitor.analysis import embedding
 
 
 class Command(BaseCommand):

@@ -6,7 +6,7 @@ from typing import IO, Any, cast
 import msgspec
 from django.core.management.base import CommandParser
 
-from monitor import embedding
+from monitor.analysis import embedding
 from monitor.detection import Engine, Settings
 from monitor.logs.command import LogCommand
 from monitor.logs.reading import Log, counted

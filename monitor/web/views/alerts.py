@@ -14,11 +14,11 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
+from monitor.accounts.roles import Role
 from monitor.alerts import destinations, outbox, routing
 from monitor.alerts.message import one_line
 from monitor.alerts.sending import TRANSPORTS
 from monitor.models.alert import Alert, Delivery, Destination
-from monitor.roles import Role
 from monitor.web.access import needs
 
 RECENT = 50

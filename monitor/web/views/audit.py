@@ -6,8 +6,8 @@ from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from monitor import audit
+from monitor.accounts.roles import Role
 from monitor.models import AuditEntry
-from monitor.roles import Role
 from monitor.web.access import needs
 
 PAGE_SIZE = 50

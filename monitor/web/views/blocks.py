@@ -10,7 +10,8 @@ from django.shortcuts import get_object_or_404, redirect
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_POST, require_safe
 
-from monitor import blocks, limits
+from monitor import limits
+from monitor.control import blocks
 from monitor.models import Block, Trace
 from monitor.web.live import render_live
 from monitor.web.views.commands import problems, refusal

@@ -13,9 +13,9 @@ from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
+from monitor.accounts.roles import Role
 from monitor.models import Trace
 from monitor.overview import overview
-from monitor.roles import Role
 from monitor.search import ENDED_BADLY, Rank, TraceFilter
 from monitor.web.access import flags_of
 from monitor.web.live import MOST_HELD, PART_LAYOUT, Held, banners, held_rows, one_moment, read_held, render_live

@@ -12,10 +12,11 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods, require_safe
 
-from monitor import blocks, bulk, limits
-from monitor.bulk import Member, Result
+from monitor import limits
+from monitor.accounts.roles import Role
+from monitor.control import blocks, bulk
+from monitor.control.bulk import Member, Result
 from monitor.models import BulkHalt, Trace
-from monitor.roles import Role
 from monitor.search import TraceFilter
 from monitor.web.access import needs
 from monitor.web.live import one_moment, render_live

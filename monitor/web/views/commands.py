@@ -7,7 +7,8 @@ from django import forms
 from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest
 from django.views.decorators.http import require_POST
 
-from monitor import control, limits
+from monitor import limits
+from monitor.control import commanding
 from monitor.models import Trace
 
 
@@ -29,7 +30,7 @@ def halt(request: HttpRequest) -> HttpResponse:
     form = CommandForm(request.POST)
     if not form.is_valid():
         return refusal(problems(form))
-    control.halt(form.cleaned_data["trace"], request.user.get_username(), form.cleaned_data["reason"])
+    commanding.halt(form.cleaned_data["trace"], request.user.get_username(), form.cleaned_data["reason"])
     return HttpResponse(status=204)
 
 
@@ -38,19 +39,19 @@ def pause(request: HttpRequest) -> HttpResponse:
     form = PauseForm(request.POST)
 
     def act(trace: Trace, actor: str, reason: str) -> bool:
-        return control.pause(trace, actor, reason, timedelta(seconds=form.cleaned_data["seconds"]))
+        return commanding.pause(trace, actor, reason, timedelta(seconds=form.cleaned_data["seconds"]))
 
     return _while_it_runs(request, form, act)
 
 
 @require_POST
 def resume(request: HttpRequest) -> HttpResponse:
-    return _while_it_runs(request, CommandForm(request.POST), control.resume)
+    return _while_it_runs(request, CommandForm(request.POST), commanding.resume)
 
 
 @require_POST
 def steer(request: HttpRequest) -> HttpResponse:
-    return _while_it_runs(request, SteerForm(request.POST), control.steer, "text")
+    return _while_it_runs(request, SteerForm(request.POST), commanding.steer, "text")
 
 
 def problems(form: forms.Form) -> str:

@@ -14,10 +14,10 @@ from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST, require_safe
 
-from monitor import keys
+from monitor.accounts import keys
+from monitor.accounts.roles import Role
 from monitor.models import Key, Trace
 from monitor.models.trace import DEMO_ENVIRONMENT
-from monitor.roles import Role
 from monitor.web.access import needs
 from monitor.web.live import render_live
 

@@ -4,8 +4,8 @@ from django.shortcuts import redirect
 from django.template.defaultfilters import pluralize
 from django.views.decorators.http import require_POST
 
-from monitor import removal
-from monitor.roles import Role
+from monitor.accounts.roles import Role
+from monitor.retention import removal
 from monitor.web.access import needs
 
 

@@ -4,8 +4,8 @@ from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_POST
 
-from monitor import erasure
-from monitor.roles import Role
+from monitor.accounts.roles import Role
+from monitor.retention import erasure
 from monitor.web.access import needs
 from monitor.web.views.commands import CommandForm, problems, refusal
 

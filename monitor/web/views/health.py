@@ -8,9 +8,11 @@ from django.template.defaultfilters import filesizeformat, pluralize
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from monitor import health, retention, set_aside
+from monitor import health
 from monitor.amounts import count
+from monitor.analysis import set_aside
 from monitor.models import Pulse, SetAside
+from monitor.retention import expiry
 from monitor.web.formats import age, duration
 from monitor.web.live import render_live
 
@@ -46,7 +48,7 @@ def health_page(request: HttpRequest) -> HttpResponse:
 
 
 def _size() -> Check:
-    period = retention.kept_for()
+    period = expiry.kept_for()
     kept = f"{count(period.days)} day{pluralize(period.days)}" if period else "ever"
     detail = f"Events are kept for {kept}, as `LOOPWATCH_RETENTION_DAYS` sets."
     return Check("Database size", filesizeformat(health.database_bytes()), "quiet", detail)

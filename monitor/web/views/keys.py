@@ -8,9 +8,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods, require_POST
 
-from monitor import keys
+from monitor.accounts import keys
+from monitor.accounts.roles import Role
 from monitor.models import Key
-from monitor.roles import Role
 from monitor.web.access import needs
 
 

@@ -20,8 +20,9 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods, require_POST
 
-from monitor import audit, people, throttle
-from monitor.roles import Role
+from monitor import audit
+from monitor.accounts import people, throttle
+from monitor.accounts.roles import Role
 from monitor.web.access import needs, person_of
 
 _BROWSER_COOKIE = f"{settings.SESSION_COOKIE_NAME}_browser"

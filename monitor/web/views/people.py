@@ -12,8 +12,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods, require_safe
 
-from monitor import limits, people
-from monitor.roles import Role, role_of
+from monitor import limits
+from monitor.accounts import people
+from monitor.accounts.roles import Role, role_of
 from monitor.web.access import needs, person_of
 from monitor.web.views.login import word_password_fields
 

@@ -14,9 +14,9 @@ from django.urls import path
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from monitor import limits
+from monitor.accounts.roles import Role
 from monitor.models import Trace
 from monitor.models.rule import Automation, Backtest, Decision, Rule
-from monitor.roles import Role
 from monitor.rules import backtests, editing, enforcement, history, results, watching
 from monitor.rules.terms import Terms
 from monitor.web.access import needs

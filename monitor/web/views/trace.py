@@ -12,10 +12,13 @@ from django.shortcuts import get_object_or_404
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
-from monitor import limits, liveness, outline, retention
+from monitor import limits
+from monitor.analysis import outline
 from monitor.detection import Edge, Graph, Node
 from monitor.events import clean_text
+from monitor.liveness import checking
 from monitor.models import Client, Finding, Trace, Workflow
+from monitor.retention import expiry
 from monitor.web import comparison, graph, laps, steps
 from monitor.web.laps import Laps
 from monitor.web.live import one_moment, render_live
@@ -56,19 +59,19 @@ def trace_page(request: HttpRequest, trace_id: str) -> HttpResponse:
     trace = _trace(clean_text(trace_id))
     address = Address(request.GET)
     address.is_valid()
-    verdict, first_kept = trace.verdict, retention.first_kept(trace)
+    verdict, first_kept = trace.verdict, expiry.first_kept(trace)
     context = {
         "trace": trace,
         "verdict": verdict,
         "other_findings": [finding for finding in trace.findings.all() if finding != verdict],
         "text_limit": limits.TEXT_EVENTS_PER_TRACE,
         "waits": trace.open_waits,
-        "heartbeat": liveness.last_heartbeat(trace) if trace.is_open else None,
+        "heartbeat": checking.last_heartbeat(trace) if trace.is_open else None,
         "patience": Workflow.by_name([trace.workflow])[trace.workflow].patience,
         "clients": sorted(Client.objects.filter(pk__in=trace.client_ids), key=lambda c: -trace.client_ids.index(c.pk)),
         "first_kept": first_kept,
         "is_emptied": 0 < first_kept == trace.events,
-        "kept_for": retention.kept_for(),
+        "kept_for": expiry.kept_for(),
         **_course(trace, address.cleaned_data, first_kept),
         **_relatives(trace),
     }
@@ -80,7 +83,7 @@ def trace_page(request: HttpRequest, trace_id: str) -> HttpResponse:
 @never_cache
 def chart(request: HttpRequest, pk: int) -> HttpResponse:
     trace = get_object_or_404(Trace.objects.only("events", "llm_calls"), pk=pk)
-    first_kept = retention.first_kept(trace)
+    first_kept = expiry.first_kept(trace)
     points = [point for point in outline.usage(pk, trace.events, trace.llm_calls) if point.last >= first_kept]
     series = {
         "position": [point.last for point in points],

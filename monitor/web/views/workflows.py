@@ -12,8 +12,9 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods, require_safe
 
-from monitor import durations, limits, listening
+from monitor import durations, limits
 from monitor.events import clean_text
+from monitor.liveness import listening
 from monitor.models import Trace, Workflow
 from monitor.models.workflow import BUDGET_MULTIPLE, Patience
 from monitor.workflows import configure

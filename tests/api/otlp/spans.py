@@ -14,8 +14,8 @@ from api.otlp import wire
 from api.otlp.runs import events_of
 from monitor import db
 from monitor.detection import Engine
+from monitor.ingest.totals import Totals
 from monitor.models import Trace
-from monitor.totals import Totals
 
 EXPORTS = Path(__file__).with_name("exports")
 TRACE = "5b8efff798038103d269b633813fc60c"

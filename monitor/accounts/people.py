@@ -1,0 +1,88 @@
+"""Adding people and changing their access. There is always an active admin."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.contrib.auth import SESSION_KEY
+from django.contrib.auth.hashers import make_password
+from django.contrib.auth.models import User
+from django.contrib.sessions.models import Session
+from django.db import connection, transaction
+from django.db.models.functions import Now
+
+from monitor import audit
+from monitor.accounts import roles, throttle
+from monitor.accounts.roles import Role
+
+
+class Refused(Exception):
+    """Its text is for the admin who asked."""
+
+
+def add(admin: User, username: str, password: str, role: Role) -> User:
+    hashed = make_password(password)
+    with _in_turn(admin):
+        if username.lower() in (audit.SYSTEM.lower(), audit.SET_UP):
+            raise Refused(f"The audit log uses the name “{username}” for Loopwatch itself. Choose another.")
+        if User.objects.filter(username__iexact=username).exists():
+            raise Refused(f"The name “{username}” is taken.")
+        person = User.objects.create(username=username, password=hashed)
+        roles.assign(person, role)
+        audit.record(admin.username, "added", f"{username} as {role.name.lower()}")
+    return person
+
+
+def change_role(admin: User, person: User, role: Role, why: str = "") -> None:
+    with _in_turn(admin):
+        person.refresh_from_db()
+        if (before := roles.role_of(person)) is not role:
+            roles.assign(person, role)
+            change = f"{person.username} from {before.name.lower()} to {role.name.lower()}"
+            audit.record(admin.username, "changed the role of", change, why)
+
+
+def set_active(admin: User, person: User, is_active: bool, why: str = "") -> None:
+    with _in_turn(admin):
+        if User.objects.filter(pk=person.pk).exclude(is_active=is_active).update(is_active=is_active):
+            _end_sessions(person)
+            audit.record(admin.username, "reactivated" if is_active else "deactivated", person.username, why)
+
+
+def reset_password(admin: User, person: User, password: str, why: str = "") -> None:
+    if person == admin:
+        raise Refused("To change your own password, give the current one.")
+    hashed = make_password(password)
+    with _in_turn(admin):
+        User.objects.filter(pk=person.pk).update(password=hashed)
+        throttle.forget(person.username)
+        audit.record(admin.username, "reset the password of", person.username, why)
+
+
+def change_password(person: User, password: str) -> None:
+    checked = person.password
+    person.set_password(password)
+    with transaction.atomic():
+        # Saving the whole row, or over a newer password, would undo what an admin did meanwhile.
+        if not User.objects.filter(pk=person.pk, password=checked).update(password=person.password):
+            raise Refused("Your password was changed a moment ago, from somewhere else.")
+        audit.record(person.username, "changed their password", "")
+
+
+@contextmanager
+def _in_turn(admin: User) -> Iterator[None]:
+    """One change at a time: two admins who removed each other at once would each count on the other."""
+    admins = User.objects.filter(is_superuser=True, is_active=True)
+    with transaction.atomic(), connection.cursor() as db:
+        db.execute("SELECT pg_advisory_xact_lock(hashtext('loopwatch.people'))")
+        if not admins.filter(pk=admin.pk).exists():
+            raise Refused("You are no longer an admin.")
+        yield
+        if not admins.exists():
+            raise Refused("Loopwatch needs an active admin. Make someone else an admin first.")
+
+
+def _end_sessions(person: User) -> None:
+    """Django only ignores the sessions of someone inactive, and reactivation would bring them back."""
+    sessions = Session.objects.filter(expire_date__gt=Now()).iterator()
+    theirs = [session.pk for session in sessions if session.get_decoded().get(SESSION_KEY) == str(person.pk)]
+    Session.objects.filter(pk__in=theirs).delete()

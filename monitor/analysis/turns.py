@@ -1,0 +1,194 @@
+"""One trace's turn: its next events go through the engine. Nothing here touches the database.
+
+The engine's state is large, so it is saved only now and then, and a turn first replays the few events since. It is
+always saved after a change in a finding or a use of the embedding model, so that replay repeats neither.
+"""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+
+from monitor import detection
+from monitor.analysis import embedding, outline, watchdog
+from monitor.events import Event
+from monitor.models import SetAside, StoredEvent
+from monitor.rules import milestones
+
+logger = logging.getLogger(__name__)
+
+SAVE_AFTER_EVENTS = 9  # Saving costs about as much as replaying four.
+SAVE_AFTER_CHARS = 24_000
+SHORT_TRACE = 200  # One that has ended keeps no state. If it goes on, a replay is quick.
+
+Stage = SetAside.Stage
+Stored = tuple[int, str | None]  # A position and its body, which is None once it has been set aside.
+
+
+@dataclass
+class Notes:
+    """What the turns of a round write down event by event."""
+
+    outlines: outline.Writer = field(default_factory=outline.Writer)
+    changes: milestones.Writer = field(default_factory=milestones.Writer)
+    set_aside: list[SetAside] = field(default_factory=list)
+
+
+class Outcome(NamedTuple):
+    cursor: int
+    state: bytes | None  # None if the stored one will do.
+    graph: str | None  # As JSON. None while the engine is behind the cursor.
+    findings: list[detection.Finding]  # Those that changed.
+    is_rebuilding: bool
+    rebuilt: tuple[int, int | None] | None  # Where a rebuild ended, and the key of the finding that held there.
+    embedded: int
+    wants_model: bool
+
+
+class _OutOfEmbeddings(Exception):
+    pass
+
+
+class _Vectors:
+    """A turn's embeddings. They are kept, so that going back embeds nothing twice."""
+
+    def __init__(self) -> None:
+        self.made: dict[str, bytes | None] = {}
+        self.allowed = 0
+        self.model = embedding.load()
+
+    def embed(self, text: str) -> bytes | None:
+        if self.model and text not in self.made:
+            if len(self.made) >= self.allowed:
+                raise _OutOfEmbeddings
+            self.made[text] = self.model(text)
+        return self.made.get(text)
+
+
+class Turn:
+    def __init__(
+        self, pk: int, cursor: int, state: bytes, is_rebuilding: bool, settings: detection.Settings, notes: Notes
+    ) -> None:
+        self._pk = pk
+        self.cursor = cursor
+        self._findings: dict[int, detection.Finding] = {}
+        self._wants_model = False
+        self._rebuilt: tuple[int, int | None] | None = None
+        self._settings, self._notes = settings, notes
+        self._vectors = _Vectors()
+        self._embed = self._vectors.embed if self._vectors.model else None
+        engine = self._load(state)
+        self._engine = engine or self._new_engine()
+        self._is_rebuilding = cursor > 0 and (is_rebuilding or engine is None)
+        self._must_save = engine is None or self._is_rebuilding
+        self._safe_state = state if engine else b""  # What the engine goes back to, before it is fed `_fed` again.
+        self._fed: list[tuple[int, Event]] = []
+        self._saved_at, self._chars = self.position, 0
+        self._stage = Stage.READING
+        self._has_logged = self._has_ended = False
+
+    @property
+    def position(self) -> int:
+        """That of the next event that the engine needs."""
+        return self._engine.position
+
+    def run(self, events: Iterable[Stored], embeddings: int) -> None:
+        """Analyse these events, or those before the first that needs more embeddings than allowed."""
+        self._vectors.allowed = embeddings
+        rest = iter(events)
+        while not self._run_until_failure(rest):
+            pass
+
+    def pass_over(self, position: int, stage: Stage, error_class: str) -> None:
+        self._notes.set_aside.append(
+            SetAside(trace_id=self._pk, position=position, stage=stage, error_class=error_class)
+        )
+        self.skip_to(position + 1)
+
+    def skip_to(self, position: int) -> None:
+        self._must_save |= position > self.position
+        self._reach(position)
+
+    def finish(self, *, must_save: bool) -> Outcome:
+        is_level = self.position == self.cursor
+        is_far = self.position - self._saved_at >= SAVE_AFTER_EVENTS or self._chars >= SAVE_AFTER_CHARS
+        state = None
+        if self._has_ended and is_level and self.cursor <= SHORT_TRACE and not must_save:
+            state = b""
+        elif must_save or self._must_save or is_far or self._findings or self._vectors.made:
+            state = self._engine.dump()
+        return Outcome(
+            cursor=self.cursor,
+            state=state,
+            graph=msgspec.json.encode(self._engine.graph()).decode() if is_level else None,
+            findings=list(self._findings.values()),
+            is_rebuilding=self._is_rebuilding,
+            rebuilt=self._rebuilt,
+            embedded=len(self._vectors.made),
+            wants_model=self._wants_model,
+        )
+
+    def _run_until_failure(self, events: Iterator[Stored]) -> bool:
+        """Returns whether the turn is over."""
+        position = None
+        try:
+            with watchdog.watching():
+                for position, body in events:
+                    self._reach(position)
+                    if body is not None:
+                        self._feed(position, body)
+                    self._reach(position + 1)
+        except _OutOfEmbeddings:
+            self._go_back()
+            self._wants_model = True
+        except (Exception, watchdog.TookTooLong) as error:
+            if position is None:
+                raise
+            if not self._has_logged:
+                logger.exception("Event #%d of trace %d is set aside.", position, self._pk)
+            self._has_logged = True
+            self._go_back()
+            self.pass_over(position, self._stage, type(error).__name__)
+            return False
+        return True
+
+    def _feed(self, position: int, body: str) -> None:
+        self._stage = Stage.READING
+        event = StoredEvent.decode(body)
+        self._stage = Stage.DETECTOR
+        self._engine.feed(event)
+        findings = self._engine.take_findings()
+        if position >= self.cursor:
+            self._stage = Stage.OUTLINE
+            self._notes.outlines.add(self._pk, position, event, self._engine.route)
+        if not self._is_rebuilding:  # What a rebuild finds on the way is stored already, and is left as it is.
+            for finding in findings:
+                self._findings[finding.key] = finding
+                self._notes.changes.add(self._pk, position, finding)
+        self._fed.append((position, event))
+        self._chars += len(body)
+        self._has_ended = event.kind == "end"
+
+    def _reach(self, position: int) -> None:
+        self._engine.skip_to(position)
+        if position >= self.cursor:
+            if self._is_rebuilding:
+                self._is_rebuilding, self._rebuilt = False, (self.cursor, self._engine.open_key)
+            self.cursor = position
+
+    def _go_back(self) -> None:
+        """Undo an event that was fed only in part, so that it leaves no mark on later findings."""
+        self._engine = self._load(self._safe_state) or self._new_engine()
+        for position, event in self._fed:
+            self._engine.skip_to(position)
+            self._engine.feed(event)
+            self._engine.take_findings()
+        self._safe_state, self._fed = self._engine.dump(), []
+
+    def _load(self, state: bytes) -> detection.Engine | None:
+        return detection.Engine.load(state, self._settings, embed=self._embed)
+
+    def _new_engine(self) -> detection.Engine:
+        return detection.Engine(self._settings, embed=self._embed)

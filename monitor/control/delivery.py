@@ -1,0 +1,177 @@
+"""Delivers commands and blocks to long polls. A waiting poll holds no thread and no database connection."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import psycopg
+from channels.db import database_sync_to_async
+from django.db import Error as DatabaseError
+from psycopg.rows import DictRow
+
+from monitor import db, notices
+from monitor.control import commanding
+from monitor.ingest.clients import ClientInfo
+from monitor.liveness import listening
+
+logger = logging.getLogger(__name__)
+
+RECHECK_SECONDS = 1.0  # Covers a lost NOTIFY, and a halted trace that a client first sends mid-poll.
+HEARTBEAT_SECONDS = 5.0  # How often a held poll counts as a heartbeat again.
+
+_COMMANDS = """
+    SELECT c.id, t.trace_id, c.action, c.text, pause.id AS lifts,
+        CASE WHEN t.status IN ('running', 'abandoned') THEN t.client_ids ELSE '{}' END AS client_ids
+    FROM monitor_command c
+    JOIN monitor_trace t ON t.id = c.trace_id
+    LEFT JOIN monitor_command pause ON pause.lifted_by_id = c.id
+    WHERE t.id IN (
+        SELECT id FROM monitor_trace WHERE trace_id = ANY(%b::text[])
+        UNION ALL
+        SELECT id FROM monitor_trace WHERE status IN ('running', 'abandoned') AND client_ids && %b::text[]
+    )
+    AND c.lifted_by_id IS NULL AND (c.action <> 'steer' OR c.delivered_at IS NULL)
+    AND (c.action = 'halt' OR NOT EXISTS (SELECT FROM monitor_command WHERE trace_id = t.id AND action = 'halt'))
+"""
+_BLOCKS = """
+    SELECT id, workflow, nullif(version, '') AS version, environment, reason, until
+    FROM monitor_block WHERE lifted_at IS NULL AND until > now() ORDER BY id
+"""
+_CONFIRM_DELIVERED = """
+    UPDATE monitor_command SET delivered_at = clock_timestamp()
+    WHERE id IN (
+        SELECT id FROM monitor_command WHERE id = ANY(%b::bigint[]) AND delivered_at IS NULL
+        ORDER BY id FOR NO KEY UPDATE
+    )
+    RETURNING trace_id
+"""
+
+
+@dataclass(eq=False)
+class Poll:
+    traces: Collection[str]
+    seen: frozenset[int]
+    client: ClientInfo | None
+    known_blocks: frozenset[int] | None = None  # If it names none, those in force when it came.
+    due: list[DictRow] = field(default_factory=list)
+    blocks: list[DictRow] = field(default_factory=list)
+    blocks_read_at: float = 0.0
+    answered: asyncio.Event = field(default_factory=asyncio.Event)
+    heard_at: float = field(default_factory=time.monotonic)
+
+    def is_due(self, command: DictRow) -> bool:
+        return command["id"] not in self.seen and (command["action"] != "resume" or command["lifts"] in self.seen)
+
+    def learn(self, blocks: list[DictRow], read_at: float) -> None:
+        if read_at < self.blocks_read_at:  # Its own first look and the dispatcher's may finish in either order.
+            return
+        self.blocks, self.blocks_read_at = blocks, read_at
+        in_force = frozenset(block["id"] for block in blocks)
+        if self.known_blocks is None:
+            self.known_blocks = in_force
+        elif self.known_blocks != in_force:
+            self.answered.set()
+
+
+class Dispatcher:
+    """The waiting polls of one web process. One query serves all of them."""
+
+    def __init__(self, pool: db.Pool) -> None:
+        self._pool = pool
+        self._waiting: set[Poll] = set()
+
+    async def poll(self, poll: Poll, wait: float) -> list[DictRow]:
+        """The commands due to this poll, oldest first: at once if there are any, else within `wait` seconds."""
+        # Join before looking, so that a command recorded in between is not missed.
+        self._waiting.add(poll)
+        try:
+            async with self._pool.connection() as connection:
+                await _acknowledge(connection, poll)
+                await _answer(connection, [poll])
+            try:
+                async with asyncio.timeout(wait):
+                    await poll.answered.wait()
+            except TimeoutError:
+                pass
+            return poll.due
+        finally:
+            self._waiting.discard(poll)
+
+    async def listen(self) -> None:
+        """Serve the waiting polls until cancelled."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._watch_commands())
+            tasks.create_task(self._keep_hearing())
+            tasks.create_task(_expire_pauses())
+
+    async def _keep_hearing(self) -> None:
+        """Note that agents can be heard, and that those whose polls are held are alive."""
+        while True:
+            now = time.monotonic()
+            held = [poll for poll in self._waiting if now - poll.heard_at >= HEARTBEAT_SECONDS]
+            # Through the polls' own pool: while that has no connection to give, no poll is heard either.
+            with suppress(psycopg.Error):  # The gap that this leaves is the record of the outage.
+                async with self._pool.connection() as connection:
+                    await listening.hear(connection, [(poll.client, poll.traces) for poll in held])
+                    await listening.tick(connection)
+                for poll in held:
+                    poll.heard_at = now
+            await asyncio.sleep(RECHECK_SECONDS)
+
+    async def _watch_commands(self) -> None:
+        """Look for commands on each NOTIFY and every `RECHECK_SECONDS`."""
+        while True:
+            try:
+                async with await db.connect() as connection:
+                    await connection.execute(f"LISTEN {commanding.CHANNEL}")
+                    while True:
+                        await _answer(connection, list(self._waiting))
+                        async for _ in connection.notifies(timeout=RECHECK_SECONDS, stop_after=1):
+                            pass
+            except psycopg.Error as error:
+                logger.warning("Cannot watch for commands: %s", str(error).partition("\n")[0])
+                await asyncio.sleep(RECHECK_SECONDS)
+
+
+async def _expire_pauses() -> None:
+    """Here and not in a worker, because a halt must need only the web process and Postgres."""
+    while True:
+        await asyncio.sleep(RECHECK_SECONDS)
+        with suppress(DatabaseError):  # `_watch_commands` reports an outage, and the next round catches up.
+            await database_sync_to_async(commanding.expire_pauses, thread_sensitive=False)()
+
+
+async def _acknowledge(connection: db.Connection, poll: Poll) -> None:
+    await listening.hear(connection, [(poll.client, poll.traces)])
+    if poll.seen and (rows := await (await connection.execute(_CONFIRM_DELIVERED, [list(poll.seen)])).fetchall()):
+        notices.tell_pages([row["trace_id"] for row in rows], urgent=True)
+
+
+async def _answer(connection: db.Connection, polls: list[Poll]) -> None:
+    if polls:
+        read_at = time.monotonic()
+        blocks = await (await connection.execute(_BLOCKS)).fetchall()
+        for poll in polls:
+            poll.learn(blocks, read_at)
+    by_trace, by_client = defaultdict(list), defaultdict(list)
+    for poll in polls:
+        for trace_id in poll.traces:
+            by_trace[trace_id].append(poll)
+        if poll.client:
+            by_client[poll.client.id].append(poll)
+    if not by_trace and not by_client:
+        return
+    commands = await (await connection.execute(_COMMANDS, [list(by_trace), list(by_client)])).fetchall()
+    due = defaultdict(list)
+    for command in sorted(commands, key=lambda command: command["id"]):
+        covering = {*by_trace[command["trace_id"]], *(p for client in command["client_ids"] for p in by_client[client])}
+        for poll in covering:
+            if poll.is_due(command):
+                due[poll].append(command)
+    for poll, its_commands in due.items():
+        poll.due = its_commands
+        poll.answered.set()

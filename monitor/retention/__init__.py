@@ -1,0 +1,1 @@
+"""What is removed: old events, a trace's text, the demo."""

@@ -1,0 +1,79 @@
+import random
+
+import pytest
+
+from monitor.analysis import analyser, embedding
+from monitor.models import Analysis, Backlog, Finding, Workflow
+from tests.support.events import failing_calls, message
+from tests.support.ingest import store
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+def conclusions(trace):
+    return list(trace.findings.values("kind", "level", "index", "evidence", "summary", "recovered_at"))
+
+
+def test_throwing_the_state_away_changes_no_finding():
+    for trace_id in ("kept", "thrown"):
+        store(*failing_calls(trace_id))
+    analyser.analyse(10)
+    Analysis.objects.filter(trace__trace_id="thrown").update(state=b"")
+    kept, thrown = (store(*failing_calls(trace_id)) for trace_id in ("kept", "thrown"))
+    analyser.analyse(10)
+    assert conclusions(thrown) == conclusions(kept)
+    assert len(conclusions(kept)) == 1
+
+
+def test_a_finding_that_a_rebuilt_engine_does_not_hold_stops_being_safe_to_halt():
+    trace = store(*failing_calls("t"))
+    analyser.analyse(10)
+    Finding.objects.update(key=10**9)
+    Analysis.objects.update(state=b"")
+    store(*failing_calls("t", 1))
+    analyser.analyse(10)
+    assert trace.findings.get(key=10**9).recovered_at == 8
+
+
+def test_a_flood_in_one_trace_does_not_keep_another_waiting():
+    flood = store(*failing_calls("flood", analyser.EVENTS_PER_TRACE * 3))
+    quiet = store(message("quiet"))
+    assert analyser.analyse(0)
+    cursors = dict(Analysis.objects.values_list("trace", "cursor"))
+    assert cursors == {flood.pk: analyser.EVENTS_PER_TRACE, quiet.pk: 1}
+    assert not analyser.analyse(30)
+    assert not Backlog.objects.exists()
+
+
+def test_slow_embedding_does_not_keep_another_trace_waiting(monkeypatch):
+    embedded = []
+    monkeypatch.setattr(embedding, "load", lambda: embedded.append)
+    monkeypatch.setattr(analyser, "TRACES_PER_ROUND", 2)
+    monkeypatch.setattr(analyser, "EMBEDDINGS_PER_ROUND", 4)
+    words = random.Random(0).choices([f"{a}{b}ing" for a in "bcdfgklm" for b in ("ak", "ol", "ur", "em")], k=600)
+    for trace_id in ("talks", "talks too"):
+        store(*(message(trace_id, " ".join(words[start : start + 10])) for start in range(0, 600, 10)))
+    looping = store(*failing_calls("looping"))
+    analyser.analyse(0)
+    assert 0 < len(embedded) <= 4
+    analyser.analyse(0)
+    assert looping.findings.get().level == "looping"
+    assert not analyser.analyse(60)
+    assert not Backlog.objects.exists()
+
+
+def test_each_workflow_is_analysed_with_its_own_settings():
+    Workflow.objects.create(name="tolerant", sensitivity="low")
+    Workflow.objects.create(name="polls", polling_tools=["status"])
+    call = {"kind": "tool", "tool": "status", "args": {"job": 1}, "result": "the shelf holds three boxes"}
+    for name in ("usual", "tolerant", "polls"):
+        store(*[{"trace_id": name, "workflow": name, **call}] * 6)
+    analyser.analyse(10)
+    assert list(Finding.objects.filter(level="looping").values_list("trace__workflow", flat=True)) == ["usual"]
+
+
+def test_an_event_that_crashes_a_detector_stalls_no_trace(monkeypatch):
+    monkeypatch.setattr("monitor.detection.talk.Talk.judge", lambda *_: 1 / 0)
+    trace = store(message("t"), *failing_calls("t"))
+    analyser.analyse(10)
+    assert (Analysis.objects.get().cursor, trace.findings.get().level) == (9, "looping")

@@ -1,0 +1,110 @@
+"""Which new traces a block halts, and how pages show it."""
+
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from monitor.control import blocks
+from monitor.models import AuditEntry, Block, Command, Trace
+from monitor.retention import removal
+from tests.support.clock import poll
+from tests.support.events import end, message
+from tests.support.ingest import store
+
+pytestmark = pytest.mark.usefixtures("transactional_db")
+
+HOUR = timedelta(hours=1)
+
+
+def run(trace_id, workflow="refunds", environment="prod", **fields):
+    return {"trace_id": trace_id, "kind": "start", "workflow": workflow, "environment": environment, **fields}
+
+
+def block(version="", environment="prod", span=HOUR):
+    return blocks.block("refunds", version, environment, span, "ann", "it loops")
+
+
+def halted():
+    return set(Command.objects.filter(action="halt").values_list("trace__trace_id", flat=True))
+
+
+@pytest.mark.parametrize(
+    ("version", "environment", "expected"),
+    [("", "prod", {"v1", "v2", "plain"}), ("v2", "prod", {"v2"}), ("", "", {"nowhere"})],
+)
+def test_a_block_halts_only_what_it_names(version, environment, expected):
+    block(version, environment)
+    others = [run("staging", environment="staging"), run("nowhere", environment=None), run("other", workflow="x")]
+    store(run("v1", version="v1"), run("v2", version="v2"), run("plain"), *others)
+    assert halted() == expected
+
+
+def test_a_client_that_knows_no_blocks_gets_a_halt_even_if_it_names_the_workflow_late():
+    block()
+    store(message("t"))
+    store(run("t"))
+    assert [(c["action"], c["text"]) for c in poll("t")] == [
+        ("halt", "New runs of this workflow are blocked: it loops")
+    ]
+
+
+def test_running_traces_and_their_descendants_are_spared():
+    store(run("old"), message("unnamed"), run("over"), end("over"))
+    block()
+    store(run("old", version="v1"), run("unnamed"), run("child", parent_trace_id="old"))
+    store(run("grandchild", parent_trace_id="child"), run("retry", parent_trace_id="over"))
+    store(run("a", parent_trace_id="b"), run("b", parent_trace_id="a"))
+    assert halted() == {"retry", "a", "b"}
+
+
+def test_nothing_is_refused_after_a_lift_or_the_end():
+    made = block()
+    assert [blocks.lift(made, "bob"), blocks.lift(made, "ann")] == [True, False]
+    store(run("after-lift"))
+    Block.objects.filter(pk=block().pk).update(until=timezone.now())
+    store(run("after-end"))
+    assert halted() == set()
+
+
+def test_only_a_longer_block_replaces_one_in_force():
+    first = block()
+    assert block() == block(span=HOUR / 2) == first
+    longer = block(span=HOUR * 4)
+    assert [Block.objects.in_force().get()] == [longer] != [first]
+    assert AuditEntry.objects.count() == 2
+
+
+def test_refused_runs_are_counted_and_flood_nothing(admin_client):
+    block()
+    store(*(event for n in range(20) for event in (run(f"r{n}"), end(f"r{n}", "halted"))))
+    store(run("deaf"), run("its-child", parent_trace_id="deaf"))
+    store(end("r0", "halted"), end("halted-by-itself", "halted"))
+    board = admin_client.get("/")
+    assert [trace.trace_id for trace in board.context["ended"].traces] == ["halted-by-itself"]
+    for page in (board, admin_client.get("/traces/r0/"), admin_client.get("/blocks/")):
+        assert "21 runs refused, 1 not confirmed as stopped" in page.text
+    assert AuditEntry.objects.count() == 1
+
+
+def test_the_form_refuses_a_block_that_would_match_nothing(admin_client):
+    store(run("t"))
+    form = {"workflow": "refunds", "seconds": 60}
+    response = admin_client.post("/blocks/new/", form)
+    assert (response.status_code, Block.objects.count()) == (400, 0)
+    assert "without an environment" in response.text
+    assert admin_client.post("/blocks/new/", {**form, "environment": "prod"}).status_code == 204
+
+
+@pytest.mark.parametrize(("back", "expected"), [("/?q=a", "/?q=a"), ("//elsewhere.invalid/", "/blocks/")])
+def test_lift_returns_to_a_page_of_ours(admin_client, back, expected):
+    assert admin_client.post(f"/blocks/{block().pk}/lift/", {"next": back})["Location"] == expected
+    assert "lifted by admin" in admin_client.get("/blocks/").text
+
+
+def test_removing_the_demo_removes_its_blocks():
+    kept = block()
+    block(environment="demo")
+    store(run("t", environment="demo"))
+    removal.remove_demo()
+    assert (list(Block.objects.all()), Trace.objects.count()) == ([kept], 0)

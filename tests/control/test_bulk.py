@@ -1,0 +1,93 @@
+"""A bulk halt stops exactly the set that was shown."""
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+
+from monitor import audit, limits
+from monitor.analysis import analyser
+from monitor.control import bulk, commanding
+from monitor.models import AuditEntry, Block, Command, Finding, Trace
+from tests.support.clock import poll
+from tests.support.events import end, failing_calls, message
+from tests.support.ingest import store
+
+pytestmark = pytest.mark.usefixtures("transactional_db")
+
+PREVIEW = "/halt/bulk/"
+
+
+def shown(response):
+    return {member.trace_id for member in response.context["preview"].members}
+
+
+def halted():
+    return set(Command.objects.filter(action="halt").values_list("trace__trace_id", flat=True))
+
+
+def test_what_was_shown_is_what_is_halted(admin_client):
+    store(message("a", workflow="w"), message("child", parent_trace_id="a"), message("other", workflow="x"))
+    store(end("over", workflow="w"), message("ends", workflow="w"))
+    preview = admin_client.get(PREVIEW, {"workflow": "w"})
+    assert (shown(preview), halted()) == ({"a", "child", "ends"}, set())
+    store(message("late", workflow="w"), end("ends"))
+    admin_client.post(PREVIEW, {"traces": preview.context["keys"], "reason": "why", "seconds": 60})
+    assert halted() == {"a", "child"}
+    assert list(AuditEntry.objects.values_list("action", "subject", "why")) == [("halted", "2 traces", "why")]
+    assert not Block.objects.exists()
+
+
+def test_each_trace_has_its_own_result():
+    store(*map(message, ["requested", "delivered", "stopped", "cannot_be_halted"]), end("already_ended"))
+    Trace.objects.filter(trace_id="cannot_be_halted").update(otlp_only=True)
+    commanding.halt(Trace.objects.get(trace_id="delivered"), "bob")
+    made = bulk.halt(list(Trace.objects.values_list("pk", flat=True)), "ann")
+    poll("delivered", seen=[command["id"] for command in poll("delivered")])
+    store(end("stopped", "halted"))
+    assert [(member.trace_id, member.result) for member in bulk.results(made)] == [(r, r) for r in bulk.Result]
+    assert halted() == {"requested", "delivered", "stopped"}
+
+
+def test_an_incident_stands_for_its_traces_that_still_loop(admin_client):
+    names = ("loops", "recovered", "dismissed", "ended")
+    store(*(call for name in names for call in failing_calls(name, workflow="w")), *failing_calls("x", workflow="x"))
+    analyser.analyse(60)
+    store(end("ended"))
+    Finding.objects.filter(trace__trace_id="recovered").update(recovered_at=7)
+    Finding.objects.filter(trace__trace_id="dismissed").update(dismissed_at=timezone.now())
+    incident = Finding.objects.get(trace__trace_id="loops").incident_id
+    assert shown(admin_client.get(PREVIEW, {"incident": incident})) == {"loops"}
+
+
+@pytest.mark.parametrize("query", ["incident=x", "incident=", "incident=99", "traces=", "traces=1,,2", "state=lopping"])
+def test_a_choice_that_cannot_be_read_matches_nothing(admin_client, query):
+    store(message("t"))
+    assert shown(admin_client.get(f"{PREVIEW}?{query}")) == set()
+
+
+def test_a_set_past_the_limit_is_cut_and_says_so(admin_client, monkeypatch):
+    monkeypatch.setattr(limits, "TRACES_PER_BULK_HALT", 2)
+    store(*map(message, "abc"))
+    preview = admin_client.get(PREVIEW)
+    assert shown(preview) == {"a", "b"}
+    assert "More traces match" in preview.text
+    assert admin_client.post(PREVIEW, {"traces": "1,2,3"}).status_code == 400
+
+
+def test_two_thousand_take_as_many_queries_as_two(admin_client):
+    def queries(workflow, number):
+        store(*(message(f"{workflow}-{n}", workflow=workflow) for n in range(number)))
+        with CaptureQueriesContext(connection) as captured:
+            keys = admin_client.get(PREVIEW, {"workflow": workflow}).context["keys"]
+            results = admin_client.post(PREVIEW, {"traces": keys}, follow=True)
+        assert results.context["awaited"] == number
+        return len(captured)
+
+    assert queries("few", 2) == queries("many", 2000)
+
+
+def test_the_audit_log_finds_a_bulk_halt_by_its_traces():
+    halted = store(message("run-7", workflow="refunds"))
+    bulk.halt([halted.pk], "ann")
+    assert [len(audit.search(10, q)[0]) for q in ("run-7", "refunds", "run-8")] == [1, 1, 0]

@@ -1,0 +1,104 @@
+"""Commands to one trace: their audit, what a halt shows, and a pause's time limit."""
+
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+from django.db import connection
+
+from monitor.control import commanding
+from monitor.ingest.clients import ClientInfo
+from monitor.models import AuditEntry, Command, Trace
+from tests.support.clock import elapse, poll
+from tests.support.events import end, message, model_call
+from tests.support.ingest import store
+
+pytestmark = pytest.mark.usefixtures("transactional_db")
+
+
+def audited():
+    return list(AuditEntry.objects.order_by("pk").values_list("actor", "action", "subject", "why"))
+
+
+def fresh(trace_id="t"):
+    return Trace.objects.detailed().get(trace_id=trace_id)
+
+
+def test_each_command_is_audited_once_however_often_it_is_repeated():
+    trace = store(message("t"))
+    for act in (commanding.pause, commanding.resume, commanding.halt):
+        assert [act(trace, "ann", "why"), act(trace, "bob", "again")] == [True, False]
+    assert audited() == [
+        ("ann", "paused", "t for 15 min", "why"),
+        ("ann", "resumed", "t", "why"),
+        ("ann", "halted", "t", "why"),
+    ]
+
+
+def test_operators_who_act_at_once_leave_one_command():
+    trace = store(message("t"))
+
+    def act(action):
+        try:
+            return action(trace, "ann")
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(4) as threads:
+        assert sum(threads.map(act, [commanding.pause] * 4)) == 1
+        assert sum(threads.map(act, [commanding.halt] * 4)) == 1
+    assert len(audited()) == Command.objects.count() == 2
+
+
+def test_a_halt_counts_what_each_trace_reports_after_it():
+    trace = store(message("t"), model_call("t", cost_usd=5), message("child", parent_trace_id="t"))
+    commanding.halt(trace, "ann")
+    store(message("t"), message("t"), model_call("t", cost_usd=0.25), message("child"))
+    assert fresh().halt.spend_since == (2, 1100, 0.25)
+    assert fresh("child").halt.spend_since == (1, 0, None)
+
+
+def test_an_unconfirmed_halt_names_the_latest_process(admin_client):
+    store(message("t"), client=ClientInfo("old", "gone", 1))
+    commanding.halt(store(message("t"), client=ClientInfo("new", "<i>box</i>", 4121)), "ann")
+    store(model_call("t", cost_usd=0.25), message("t"))
+    for path in ("/", "/traces/t/"):
+        page = admin_client.get(path).text
+        assert "1 step, $0.25" in page
+        assert "Halt unconfirmed" not in page
+    elapse(seconds=31)
+    for path in ("/", "/traces/t/"):
+        page = admin_client.get(path).text
+        assert "Halt unconfirmed" in page
+        assert "by process 4121 on <bdi>&lt;i&gt;box&lt;/i&gt;</bdi>" in page
+    store(end("t", "halted"))
+    assert "Halt unconfirmed" not in admin_client.get("/traces/t/").text
+
+
+def test_a_pause_becomes_a_halt_only_when_it_runs_out():
+    for name in ("t", "resumed", "ended"):
+        commanding.pause(store(message(name)), "ann")
+    commanding.pause(store(message("longer")), "ann", limit=timedelta(hours=1))
+    commanding.resume(fresh("resumed"), "ann")
+    store(end("ended"), message("child", parent_trace_id="t"))
+    elapse(minutes=14)
+    commanding.expire_pauses()
+    assert not Command.objects.filter(action="halt")
+
+    elapse(minutes=1)
+    commanding.expire_pauses()
+    assert {halt.trace.trace_id for halt in Command.objects.filter(action="halt")} == {"t", "child"}
+    assert audited()[-1] == ("Loopwatch", "halted", "t", "Paused by ann and not resumed within 15 min")
+    assert [command["action"] for command in poll("t")] == ["halt"]
+    assert not commanding.resume(fresh(), "ann")
+
+
+def test_the_dialog_says_when_it_is_too_late(admin_client):
+    halted, ended = store(message("halted")), store(end("ended"))
+    commanding.halt(halted, "ann")
+    for path in ("/pause/", "/resume/", "/steer/"):
+        for trace, why in ((halted, "has been halted"), (ended, "has ended")):
+            response = admin_client.post(path, {"trace": trace.pk, "seconds": 60, "text": "stop"})
+            assert response.status_code == 400
+            assert why in response.text
+    assert Command.objects.count() == 1
