@@ -17,6 +17,7 @@ let refreshedAt = performance.now();
 let refreshing = false;
 let socketOpen = null; // Not known yet.
 let reachable = true;
+let leaving = false; // A reload would cut off the answer to a form.
 let settle = () => {};
 let feed = null; // The open socket, on the board.
 let asked = null; // Takes the socket's answer.
@@ -114,11 +115,12 @@ live.addEventListener("htmx:finally:request", ({ target, detail: { ctx } }) => {
   if (target !== live) return;
   settle();
   settle = () => {};
-  if (ctx.response?.status === 404) location.reload(); // The trace was removed.
+  if (ctx.response?.status === 404 && !leaving) location.reload(); // What it shows was removed.
   reachable = ctx.response?.status === 200;
   showConnection();
   document.dispatchEvent(new Event("loopwatch:refreshed"));
 });
+addEventListener("submit", (event) => (leaving = !event.defaultPrevented));
 document.addEventListener("loopwatch:changed", () => {
   feed?.send("{}");
   refreshWithin(0);

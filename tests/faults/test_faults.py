@@ -215,6 +215,7 @@ def test_with_postgres_down_agents_run_on_and_deliver_later(stack, load, monkeyp
 @contextmanager
 def extra_worker(stack, *options):
     environ = {**os.environ, **parts.VARIABLES, **DataFolder(stack.data_dir).running_environment()}
+    del environ["DJANGO_SETTINGS_MODULE"]  # It names the settings of the tests.
     argv = [*parts.argv("worker", parts.Address("127.0.0.1", 0)), *options]
     worker = Process(Program("extra", argv, cwd=ROOT, env=environ))
     try:
@@ -272,23 +273,24 @@ def test_postgres_commits_to_disk(stack):
     assert query(stack, safe) == [{"setting": "on"}] * 3
 
 
-class TestTwoWebProcessesAndThreeWorkers:
-    @pytest.fixture(scope="class")
-    def other(self, stack, make_module_stack):
-        """A second `up` on the same database and broker, with its own web process, worker and scheduler."""
-        return make_module_stack(environ={"DATABASE_URL": stack.database_url, "REDIS_URL": stack.redis_url})
+@pytest.fixture(scope="module")
+def other(stack, make_module_stack):
+    """A second `up` on the same database and broker, with its own web process, worker and scheduler."""
+    return make_module_stack(environ={"DATABASE_URL": stack.database_url, "REDIS_URL": stack.redis_url})
 
+
+class TestTwoWebProcessesAndThreeWorkers:
     @pytest.fixture
     def third_worker(self, stack):
         with extra_worker(stack, "--pool=solo") as worker:
             yield worker
 
     def test_they_find_what_scan_finds_with_no_deadlock(self, stack, other, third_worker):
-        workers = [lambda: harm.family(stack, "worker"), lambda: harm.family(other, "worker"), lambda: [third_worker]]
+        workers = [harm.family(stack, "worker"), harm.family(other, "worker"), [third_worker]]
 
         def all_have_worked():  # A worker connects for its first task.
             used = {row["client_port"] for row in query(stack, "SELECT client_port FROM pg_stat_activity")}
-            return all(any(used & harm.local_ports(process) for process in worker()) for worker in workers)
+            return all(any(used & harm.local_ports(process) for process in worker) for worker in workers)
 
         logged = len(stack.output)
         with closing(Load(stack, other)) as load, closing(Load(stack, other)) as more:
