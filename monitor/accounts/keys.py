@@ -1,5 +1,6 @@
 """Creating, recognising and revoking API keys."""
 
+import asyncio
 import time
 
 from django.db import transaction
@@ -12,20 +13,31 @@ from monitor.models import Key
 TRUSTED_SECONDS = 2.0  # So also the longest that another web process goes on taking a revoked key.
 
 _trusted: dict[str, tuple[str, float]] = {}  # By digest. Only real keys get in, so a stranger cannot grow it.
+_lookups: dict[str, asyncio.Task[str | None]] = {}
 
 
 async def kind_of(digest: str, pool: Pool) -> str | None:
     """The kind of the key with this digest, or None if it is unknown or revoked."""
-    now = time.monotonic()
-    kind, until = _trusted.get(digest, (None, now))
-    if now < until:
+    kind, until = _trusted.get(digest, (None, 0))
+    if time.monotonic() < until:
         return kind
-    async with pool.connection() as db:
-        found = await db.execute("SELECT kind FROM monitor_key WHERE digest = %s AND revoked_at IS NULL", [digest])
-        key = await found.fetchone()
+    # A fleet shares a key, and all its requests would otherwise ask at the same moment.
+    if digest not in _lookups:
+        _lookups[digest] = asyncio.create_task(_look_up(digest, pool))
+    return await asyncio.shield(_lookups[digest])
+
+
+async def _look_up(digest: str, pool: Pool) -> str | None:
+    try:
+        async with pool.connection() as db:
+            asked_at = time.monotonic()
+            found = await db.execute("SELECT kind FROM monitor_key WHERE digest = %s AND revoked_at IS NULL", [digest])
+            key = await found.fetchone()
+    finally:
+        del _lookups[digest]
     if key is None:
         return None
-    _trusted[digest] = key["kind"], now + TRUSTED_SECONDS
+    _trusted[digest] = key["kind"], asked_at + TRUSTED_SECONDS
     return str(key["kind"])
 
 

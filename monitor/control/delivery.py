@@ -83,15 +83,18 @@ class Dispatcher:
     def __init__(self, pool: db.Pool) -> None:
         self._pool = pool
         self._waiting: set[Poll] = set()
+        self._arrivals: list[Poll] = []
+        self._greeting: asyncio.Task[None] | None = None
+        self._one_greeting = asyncio.Lock()
 
     async def poll(self, poll: Poll, wait: float) -> list[DictRow]:
         """The commands due to this poll, oldest first: at once if there are any, else within `wait` seconds."""
         # Join before looking, so that a command recorded in between is not missed.
         self._waiting.add(poll)
         try:
-            async with self._pool.connection() as connection:
-                await _acknowledge(connection, poll)
-                await _answer(connection, [poll])
+            self._arrivals.append(poll)
+            self._greeting = self._greeting or asyncio.create_task(self._greet())
+            await asyncio.shield(self._greeting)
             try:
                 async with asyncio.timeout(wait):
                     await poll.answered.wait()
@@ -100,6 +103,14 @@ class Dispatcher:
             return poll.due
         finally:
             self._waiting.discard(poll)
+
+    async def _greet(self) -> None:
+        """The first look, for all the polls that have arrived during the last one."""
+        async with self._one_greeting:
+            polls, self._arrivals, self._greeting = self._arrivals, [], None
+            async with self._pool.connection() as connection:
+                await _acknowledge(connection, polls)
+                await _answer(connection, polls)
 
     async def listen(self) -> None:
         """Serve the waiting polls until cancelled."""
@@ -145,9 +156,10 @@ async def _expire_pauses() -> None:
             await database_sync_to_async(commanding.expire_pauses, thread_sensitive=False)()
 
 
-async def _acknowledge(connection: db.Connection, poll: Poll) -> None:
-    await listening.hear(connection, [(poll.client, poll.traces)])
-    if poll.seen and (rows := await (await connection.execute(_CONFIRM_DELIVERED, [list(poll.seen)])).fetchall()):
+async def _acknowledge(connection: db.Connection, polls: list[Poll]) -> None:
+    await listening.hear(connection, [(poll.client, poll.traces) for poll in polls])
+    seen = list({command for poll in polls for command in poll.seen})
+    if seen and (rows := await (await connection.execute(_CONFIRM_DELIVERED, [seen])).fetchall()):
         notices.tell_pages([row["trace_id"] for row in rows], urgent=True)
 
 

@@ -50,6 +50,12 @@ class LiveConsumer(AsyncJsonWebsocketConsumer):
             for task in self._tasks:
                 task.cancel()
 
+    async def dispatch(self, message: dict[str, Any]) -> None:
+        if message["type"] == "changed":  # Without Channels' visit to a thread, to tidy connections that it never uses.
+            await self.changed(message)
+        else:
+            await super().dispatch(message)
+
     def _spawn(self, work: Any) -> None:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
