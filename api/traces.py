@@ -87,14 +87,15 @@ def read_trace(request: HttpRequest, trace_id: str) -> Trace:
     return _find(trace_id)
 
 
-def _find(trace_id: str) -> Trace:
-    if trace := Trace.objects.detailed().filter(trace_id=clean_text(trace_id)).first():
+def _find(trace_id: str, *, in_detail: bool = True) -> Trace:
+    traces = Trace.objects.detailed() if in_detail else Trace.objects.only("trace_id", "status", "otlp_only")
+    if trace := traces.filter(trace_id=clean_text(trace_id)).first():
         return trace
     raise Refused(404, "There is no trace with this id.")
 
 
 def _command(act: Callable[[Trace, str, str], bool], request: HttpRequest, trace_id: str, text: str | None) -> Trace:
-    trace = _find(trace_id)
+    trace = _find(trace_id, in_detail=False)
     if not trace.haltable:
         raise Refused(409, "This trace has been seen only through OTLP, which cannot carry a command to the agent.")
     act(trace, request.auth, text or "")  # type: ignore[attr-defined]

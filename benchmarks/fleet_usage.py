@@ -9,6 +9,7 @@ from typing import NamedTuple
 import psutil
 
 _PARTS = {"uvicorn": "web", "--queues=analysis": "analysis", "--queues=chores": "chores", "beat": "scheduler"}
+_PARTS |= {"--multiprocessing-fork": "boards"}
 
 
 class Usage(NamedTuple):

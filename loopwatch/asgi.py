@@ -6,7 +6,20 @@ import sys
 import warnings
 from contextlib import suppress
 
-from django.core.asgi import get_asgi_application
+import django
+from asgiref.sync import sync_to_async
+from django.core.handlers.asgi import ASGIHandler
+from django.http import HttpRequest, HttpResponseBase
+
+
+class _OneThreadHandler(ASGIHandler):
+    """Every view is synchronous. Django's own handler would still go to a thread and back for each middleware."""
+
+    def load_middleware(self, is_async: bool = False) -> None:
+        super().load_middleware(is_async=False)
+
+    async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
+        return await sync_to_async(self.get_response)(request)
 
 
 def _allow_many_sockets() -> None:
@@ -23,7 +36,7 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "loopwatch.settings")
 warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
 # A halt passes through many system calls, and after each one waits this long for a thread that is reading a batch.
 sys.setswitchinterval(0.0005)
-django_application = get_asgi_application()
+django.setup(set_prefix=False)
 
 # These import models, so they must wait for Django's set-up.
 from channels.routing import ProtocolTypeRouter  # noqa: E402
@@ -32,5 +45,5 @@ from api.agent import AgentRoutes  # noqa: E402
 from api.bodies import close_when_unread, limit_bodies  # noqa: E402
 from monitor.web.consumers import socket_application  # noqa: E402
 
-_others = ProtocolTypeRouter({"http": limit_bodies(django_application), "websocket": socket_application})
+_others = ProtocolTypeRouter({"http": limit_bodies(_OneThreadHandler()), "websocket": socket_application})
 application = close_when_unread(AgentRoutes(_others))

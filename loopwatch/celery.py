@@ -15,6 +15,7 @@ app.autodiscover_tasks(["monitor"])
 
 @signals.worker_init.connect
 def _prepare_worker(**_: object) -> None:
+    os.nice(5)  # On a machine that it shares with a web process, a halt goes before any task.
     signals.task_postrun.connect(_return_connection)
     gc.freeze()  # The collector would write to every loaded object, and so copy the pages that the pool shares.
 

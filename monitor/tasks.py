@@ -15,9 +15,7 @@ from monitor.retention import expiry
 from monitor.rules import backtests, enforcement
 
 _SLICE_SECONDS = 1.0  # Then the task queues itself anew, so that other tasks get a turn.
-_TIME_LIMIT_SECONDS = (
-    30  # Then Celery replaces the process. For a hang that the watchdog cannot interrupt.
-)
+_TIME_LIMIT_SECONDS = 30  # Then Celery replaces the process. For a hang that the watchdog cannot interrupt.
 
 
 @shared_task(name="loopwatch.analyse", time_limit=_TIME_LIMIT_SECONDS)

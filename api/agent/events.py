@@ -1,5 +1,6 @@
 """`POST /api/v1/events`"""
 
+import asyncio
 import json
 import math
 from collections import Counter
@@ -14,6 +15,7 @@ from monitor.events import Event, InvalidEvent, clean_event
 from monitor.ingest import intake
 from monitor.ingest.clients import clean_client
 
+_REFUSAL_SECONDS = 0.5  # Paces a sender that ignores 429, since even reading its batches takes CPU.
 _rates = TraceRates()
 
 
@@ -36,6 +38,8 @@ async def receive_events(request: Request, pool: Pool) -> Response:
         _rates.charge({owner: -count for owner, count in charged.items()})
         raise
     answer = {"accepted": accepted, "duplicates": len(events) - accepted, "rejected": rejected}
+    if limited and not charged:
+        await asyncio.sleep(_REFUSAL_SECONDS)
     return _slow_down(answer, limited, set(owners)) if limited else json_response(answer)
 
 

@@ -29,14 +29,16 @@ _COMMANDS = """
     FROM monitor_command c
     JOIN monitor_trace t ON t.id = c.trace_id
     LEFT JOIN monitor_command pause ON pause.lifted_by_id = c.id
-    WHERE t.id IN (
-        SELECT id FROM monitor_trace WHERE trace_id = ANY(%b::text[])
-        UNION ALL
-        SELECT id FROM monitor_trace WHERE status IN ('running', 'abandoned') AND client_ids && %b::text[]
-    )
-    AND c.lifted_by_id IS NULL AND (c.action <> 'steer' OR c.delivered_at IS NULL)
+    WHERE c.lifted_by_id IS NULL AND (c.action <> 'steer' OR c.delivered_at IS NULL)
     AND (c.action = 'halt' OR NOT EXISTS (SELECT FROM monitor_command WHERE trace_id = t.id AND action = 'halt'))
 """
+_COVERED = f"""{_COMMANDS} AND t.id IN (
+    SELECT id FROM monitor_trace WHERE trace_id = ANY(%b::text[])
+    UNION ALL
+    SELECT id FROM monitor_trace WHERE status IN ('running', 'abandoned') AND client_ids && %b::text[]
+)"""
+_NEWER = f"{_COMMANDS} AND c.id > %s"
+_NEWEST = "SELECT coalesce(max(id), 0) AS id FROM monitor_command"
 _BLOCKS = """
     SELECT id, workflow, nullif(version, '') AS version, environment, reason, until
     FROM monitor_block WHERE lifted_at IS NULL AND until > now() ORDER BY id
@@ -134,15 +136,18 @@ class Dispatcher:
             await asyncio.sleep(RECHECK_SECONDS)
 
     async def _watch_commands(self) -> None:
-        """Look for commands on each NOTIFY and every `RECHECK_SECONDS`."""
+        """Look for all that is due every `RECHECK_SECONDS`, and on each NOTIFY for the few commands since then."""
         while True:
             try:
                 async with await db.connect() as connection:
                     await connection.execute(f"LISTEN {commanding.CHANNEL}")
                     while True:
+                        [newest] = await (await connection.execute(_NEWEST)).fetchall()
                         await _answer(connection, list(self._waiting))
-                        async for _ in connection.notifies(timeout=RECHECK_SECONDS, stop_after=1):
-                            pass
+                        until = time.monotonic() + RECHECK_SECONDS
+                        while (left := until - time.monotonic()) > 0:
+                            if [_ async for _ in connection.notifies(timeout=left, stop_after=1)]:
+                                await _answer(connection, list(self._waiting), after=newest["id"])
             except psycopg.Error as error:
                 logger.warning("Cannot watch for commands: %s", str(error).partition("\n")[0])
                 await asyncio.sleep(RECHECK_SECONDS)
@@ -163,7 +168,7 @@ async def _acknowledge(connection: db.Connection, polls: list[Poll]) -> None:
         notices.tell_pages([row["trace_id"] for row in rows], urgent=True)
 
 
-async def _answer(connection: db.Connection, polls: list[Poll]) -> None:
+async def _answer(connection: db.Connection, polls: list[Poll], after: int | None = None) -> None:
     if polls:
         read_at = time.monotonic()
         blocks = await (await connection.execute(_BLOCKS)).fetchall()
@@ -177,7 +182,10 @@ async def _answer(connection: db.Connection, polls: list[Poll]) -> None:
             by_client[poll.client.id].append(poll)
     if not by_trace and not by_client:
         return
-    commands = await (await connection.execute(_COMMANDS, [list(by_trace), list(by_client)])).fetchall()
+    if after is None:
+        commands = await (await connection.execute(_COVERED, [list(by_trace), list(by_client)])).fetchall()
+    else:
+        commands = await (await connection.execute(_NEWER, [after])).fetchall()
     due = defaultdict(list)
     for command in sorted(commands, key=lambda command: command["id"]):
         covering = {*by_trace[command["trace_id"]], *(p for client in command["client_ids"] for p in by_client[client])}
@@ -185,5 +193,6 @@ async def _answer(connection: db.Connection, polls: list[Poll]) -> None:
             if poll.is_due(command):
                 due[poll].append(command)
     for poll, its_commands in due.items():
-        poll.due = its_commands
+        if after is None or not poll.due:  # The newer ones must not overtake those that are due already.
+            poll.due = its_commands
         poll.answered.set()

@@ -9,13 +9,12 @@ import gzip
 import logging
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import ClassVar
 
-from channels.db import DatabaseSyncToAsync
 from django.db import Error as DatabaseError
 
+from monitor.web import renderers
 from monitor.web.views.board import Viewpoint, live_parts
 
 logger = logging.getLogger(__name__)
@@ -23,8 +22,6 @@ logger = logging.getLogger(__name__)
 URGENT_GAP = 0.25  # Seconds from one render to the next, for a verdict or a command. Never less.
 ROUTINE_GAP = 1.5  # For totals that moved.
 IDLE_GAP = 2.5  # With no notice at all, since notices can be lost.
-
-_threads = ThreadPoolExecutor(3, thread_name_prefix="loopwatch-boards")
 
 
 class Watcher:
@@ -56,7 +53,7 @@ class Watcher:
 
 
 class _Feed:
-    """The boards that have one filter. Each filter has its own pace, so a slow search holds up no other board."""
+    """The boards that have one filter. Each filter has its own pace, so one slow search holds up no other board."""
 
     _by_query: ClassVar[dict[str, "_Feed"]] = {}
 
@@ -95,8 +92,7 @@ class _Feed:
             watcher.gap = IDLE_GAP  # Before reading, so that a notice that comes meanwhile brings another render.
         pages: dict[Viewpoint, bytes] = {}
         try:
-            render = DatabaseSyncToAsync(self._render, thread_sensitive=False, executor=_threads)
-            pages = await render(set(asked.values()))
+            pages = await renderers.run(_render, self._query, set(asked.values()))
         except DatabaseError as error:
             logger.warning("Cannot read the board: %s", str(error).partition("\n")[0])
         except Exception:
@@ -104,6 +100,7 @@ class _Feed:
         for watcher, viewpoint in asked.items():
             watcher.answer(pages.get(viewpoint))
 
-    def _render(self, viewpoints: set[Viewpoint]) -> dict[Viewpoint, bytes]:
-        pages = live_parts(self._query, viewpoints)
-        return {viewpoint: gzip.compress(html.encode(), compresslevel=3) for viewpoint, html in pages.items()}
+
+def _render(query: str, viewpoints: set[Viewpoint]) -> dict[Viewpoint, bytes]:
+    pages = live_parts(query, viewpoints)
+    return {viewpoint: gzip.compress(html.encode(), compresslevel=3) for viewpoint, html in pages.items()}

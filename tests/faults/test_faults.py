@@ -28,6 +28,7 @@ from loopwatch_sdk import _client, _outbox
 from tests.api.otlp.spans import span
 from tests.faults import harm
 from tests.faults.load import PATIENCE, Load, query
+from tests.stack.checks import alive
 from tests.support.events import failing_calls, message, new_id
 from tests.support.stack import ROOT
 from tests.support.waiting import until
@@ -143,6 +144,23 @@ def test_with_no_broker_and_no_worker_the_kill_button_works(stack, page, load):
     expect(page.locator("#connection")).to_have_text("Live")
     assert [finding["level"] for finding in stack.trace(unseen)["findings"]] == ["looping"]
     page.errors[:] = [error for error in page.errors if "WebSocket" not in error]
+
+
+def test_the_board_outlives_its_renderers_and_they_do_not_outlive_the_web_process(stack, page):
+    def renderers():
+        return [process for process in harm.family(stack, "web") if "--multiprocessing-fork" in process.cmdline()]
+
+    trace = new_id()
+    page.goto(f"/?q={trace}")
+    harm.kill(until(renderers))
+    stack.send(*failing_calls(trace))
+    expect(page.locator(f'[data-trace-id="{trace}"]')).to_contain_text("Looping")
+    orphans = until(lambda: page.wait_for_timeout(50) or renderers())
+    page.goto("about:blank")
+    with harm.frozen(stack.process.pid):
+        harm.kill([psutil.Process(stack.pid_of("web"))])
+        until(lambda: not alive(orphans))
+    until(lambda: is_healthy(stack), PATIENCE)
 
 
 def requests_of_each_kind(stack):

@@ -7,7 +7,7 @@ import pytest
 
 from monitor.accounts.roles import Role
 from monitor.analysis import analyser
-from monitor.web import feed
+from monitor.web import feed, renderers
 from monitor.web.views.board import Viewpoint, live_parts
 from tests.support.events import failing_calls
 from tests.support.ingest import store
@@ -31,6 +31,11 @@ def test_each_sees_what_their_role_filter_and_pointer_allow():
     assert not any('data-trace-id="elsewhere"' in part or "csrf" in part for part in parts.values())
 
 
+@pytest.fixture
+def in_process(monkeypatch):
+    monkeypatch.setattr(renderers, "run", asyncio.to_thread)
+
+
 def watch(asks):
     async def run():
         answers = [asyncio.Future() for _ in asks]
@@ -41,7 +46,7 @@ def watch(asks):
     return [board and gzip.decompress(board).decode() for board in asyncio.run(run())]
 
 
-def test_twenty_boards_take_one_render_for_each_filter(monkeypatch):
+def test_twenty_boards_take_one_render_for_each_filter(monkeypatch, in_process):
     rendered = []
 
     def render(query, viewpoints):
@@ -54,6 +59,6 @@ def test_twenty_boards_take_one_render_for_each_filter(monkeypatch):
     assert sorted(rendered) == [("", 2), ("q=x", 1)]
 
 
-def test_a_board_that_cannot_be_rendered_is_not_waited_for(monkeypatch):
+def test_a_board_that_cannot_be_rendered_is_not_waited_for(monkeypatch, in_process):
     monkeypatch.setattr(feed, "live_parts", lambda *_: 1 / 0)
     assert watch([("", ADMIN)]) == [None]
