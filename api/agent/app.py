@@ -63,6 +63,8 @@ class AgentRoutes:
         except psycopg.OperationalError:
             logger.warning("Answering 503.", exc_info=True)
             return route.refuse(database_down(), request)
+        except asyncio.CancelledError:  # The server is stopping, and would answer 500 and log a traceback.
+            return route.refuse(Refused(503, "Loopwatch is stopping. Try again."), request)
 
     async def _authorise(self, request: Request) -> None:
         digest = bearer_digest(request.headers.get("authorization", ""))

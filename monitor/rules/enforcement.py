@@ -125,5 +125,7 @@ def _end_pauses() -> None:
 
 def _halt_after(pause: Decision) -> Decision:
     point = {field.attname: getattr(pause, field.attname) for field in Reached._meta.fields} | {"action": "halt"}
-    why = f"nobody resumed it within {durations.write(commanding.DEFAULT_PAUSE)} of its pause, given because {pause.why}"
+    why = (
+        f"nobody resumed it within {durations.write(commanding.DEFAULT_PAUSE)} of its pause, given because {pause.why}"
+    )
     return Decision(rule_id=pause.rule_id, revision=pause.revision, outcome=Outcome.DUE, why=why, **point)
