@@ -1,9 +1,11 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 
 from tests.support.events import end, message, new_id
+from tests.support.waiting import until
 
 
 def due(answer):
@@ -152,10 +154,16 @@ def test_a_malformed_poll_is_refused(stack, body, status):
     assert (response.status, list(response.json())) == (status, ["detail"])
 
 
-def test_the_flag_survives_a_restart(make_stack):
+def test_a_restart_ends_held_polls_with_503_and_keeps_the_flag(make_stack):
     stack, trace = make_stack(), new_id()
     stack.send(message(trace))
     stack.act(trace, "halt", reason="for good")
+    with ThreadPoolExecutor() as agent, psycopg.connect(stack.database_url, autocommit=True) as db:
+        held = agent.submit(stack.request, "POST", "/api/v1/control", stack.agent_key, {"wait": 60, "client": {"id": "a"}})
+        until(lambda: db.execute("SELECT FROM monitor_client").rowcount)
+        stack.process.terminate()
+        assert held.result().status == 503
     stack.stop()
+    assert "Traceback" not in stack.output
     stack.start()
     assert due(stack.poll(traces=[trace])) == [(trace, "halt", "for good")]

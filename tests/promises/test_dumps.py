@@ -1,0 +1,103 @@
+"""What a release stored opens whole in every later one. `dumps/` has a backup of `sample` for each, never edited."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import psycopg
+import pytest
+from django.conf import settings as django_settings
+from django.db import connection
+from django.db.migrations.loader import MigrationLoader
+from playwright.sync_api import expect
+from psycopg.types.json import Jsonb
+
+from loopwatch.stack import download
+from loopwatch.stack.supervisor import Supervisor
+from tests.promises import sample
+from tests.support.browser import logged_in_page
+from tests.support.destinations import Receiver, settings_for
+from tests.support.events import failing_calls, message
+from tests.support.stack import MANAGE
+from tests.support.waiting import until
+
+FOLDER = Path(__file__).with_name("dumps")
+UNUSED = {"auth_group_permissions", "auth_user_user_permissions"}  # Django makes them. Roles need neither.
+
+
+def tool(name, *arguments):
+    subprocess.run([download.binaries(Supervisor()) / name, "--no-owner", "--no-acl", *arguments], check=True)
+
+
+def rows_by_table(url):
+    with psycopg.connect(url) as db:
+        tables = {name for (name,) in db.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")}
+        return {name: [row for (row,) in db.execute(f"SELECT to_jsonb(t) FROM {name} t")] for name in tables - UNUSED}
+
+
+@pytest.mark.django_db(transaction=True)
+def test_the_sample_uses_every_table_and_the_newest_migration_has_a_dump(settings, request):
+    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.PBKDF2PasswordHasher"]
+    sample.make()
+    assert [name for name, rows in rows_by_table(settings.DATABASE_URL).items() if not rows] == []
+    [(_, newest)] = MigrationLoader(connection).graph.leaf_nodes("monitor")
+    dump = FOLDER / f"{newest[:4]}.dump"
+    if request.config.getoption("--record") and not dump.exists():
+        tool("pg_dump", "--format=custom", f"--file={dump}", settings.DATABASE_URL)
+    assert dump.exists(), "Record it with: scripts/test tests/promises --record"
+
+
+@pytest.fixture(params=sorted(FOLDER.glob("*.dump")), ids=lambda dump: dump.stem)
+def restored(request, services):
+    postgres, name = django_settings.TEST_POSTGRES, f"{request.node.originalname[:40]}_{request.param.stem}"
+    with psycopg.connect(postgres.url("postgres"), autocommit=True) as server:
+        server.execute(f"CREATE DATABASE {name}")
+    tool("pg_restore", "--single-transaction", f"--dbname={postgres.url(name)}", request.param)
+    return postgres.url(name)
+
+
+def test_migrating_keeps_every_value(restored):
+    """A migration that moves a value on purpose has to say here where it went."""
+    before = rows_by_table(restored)
+    assert all(before.values())
+    subprocess.run([*MANAGE, "migrate"], env={**os.environ, "DATABASE_URL": restored}, check=True)
+    after = rows_by_table(restored)
+    for table, rows in before.items():
+        assert [row for row in rows if not any(row.items() <= new.items() for new in after[table])] == [], table
+
+
+def test_loopwatch_reads_it_all_and_goes_on_from_there(restored, make_stack, browser):
+    with Receiver() as receiver:
+        with psycopg.connect(restored) as db:  # Its own receiver is long gone.
+            moved = Jsonb(settings_for("webhook", receiver.server_port))
+            db.execute("UPDATE monitor_destination SET settings = %s", [moved])
+        keys = {f"LOOPWATCH_INIT_{kind.upper()}_KEY": None for kind in sample.KEYS}
+        stack = make_stack(environ={"DATABASE_URL": restored, "LOOPWATCH_RETENTION_DAYS": "0", **keys})
+        stack.password, stack.agent_key, stack.operator_key = sample.PASSWORD, *sample.KEYS.values()
+
+        looping = stack.trace("looping")
+        assert (looping["events"], looping["input_tokens"], looping["cost_usd"]) == (17, 8000, pytest.approx(0.8))
+        assert [(finding["kind"], finding["level"]) for finding in looping["findings"]] == [("error_retry", "looping")]
+        assert [steer["text"] for steer in looping["steers"]] == ["Try another way."]
+        assert stack.trace("harmless")["findings"][0]["dismissed"]["reason"] == "Meant."
+        assert [(due["action"], due["text"]) for due in stack.poll(traces=["child"])["commands"]] == [
+            ("halt", "Enough.")
+        ]
+        assert stack.send(message("looping", id="first"), *failing_calls("looping"))["duplicates"] == 1
+        until(lambda: stack.trace("looping")["analysed"] == 25 and stack.trace("not yet analysed")["analysed"] == 1)
+        assert len(stack.trace("looping")["findings"]) == 1
+
+        with psycopg.connect(restored) as db:
+            [(day, incident, rule, halt)] = db.execute(
+                "SELECT (SELECT min(day) FROM monitor_reportday), (SELECT min(id) FROM monitor_incident),"
+                " (SELECT min(id) FROM monitor_rule), (SELECT min(id) FROM monitor_bulkhalt)"
+            )
+        report = stack.request("GET", f"/api/v1/reports/daily?date={day}", stack.operator_key).json()
+        assert (report["traces"], report["looping"], report["halted"]) == (5, 1, 1)
+        with logged_in_page(browser, stack) as page:
+            menu = page.locator("header a").evaluate_all("links => links.map(link => link.pathname)")
+            for path in (*menu, f"/incidents/{incident}/", f"/rules/{rule}/", f"/halts/{halt}/", "/traces/looping/"):
+                assert page.goto(path).status == 200, path
+            expect(page.locator("#steps")).to_contain_text(sample.TEXT)
+        stack.stop()
+    assert "Traceback" not in stack.output
