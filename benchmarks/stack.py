@@ -31,9 +31,9 @@ class Stack(NamedTuple):
 
     def send(self, events: Sequence[object]) -> None:
         headers = {"Authorization": f"Bearer {self.agent_key}"}
-        answer = urllib3.request(
-            "POST", f"{self.url}/api/v1/events", json={"events": events}, headers=headers, timeout=60
-        )
+        patient = urllib3.Retry(total=10, read=0, allowed_methods=None, status_forcelist=[429])  # It obeys Retry-After.
+        url = f"{self.url}/api/v1/events"
+        answer = urllib3.request("POST", url, json={"events": events}, headers=headers, timeout=60, retries=patient)
         if answer.status != 200 or answer.json()["accepted"] != len(events):
             raise BenchmarkError(f"Ingest answered {answer.status}: {answer.data[:200]!r}")
 

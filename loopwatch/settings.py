@@ -74,7 +74,7 @@ TEMPLATES = [
         "DIRS": [_ASSETS / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
-            "builtins": ["monitor.web.formats", "monitor.web.trace_formats", "monitor.web.trend"],
+            "builtins": ["monitor.web.formats", "monitor.web.trace_formats", "monitor.web.trend", "monitor.web.told"],
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",

@@ -39,7 +39,6 @@ _is_held = Exists(_in_force.filter(action="pause", delivered_at__isnull=False)) 
 _hangs = Q(waits__contains=[{"on": "tool", "overdue": True}]) | Q(waits__contains=[{"on": "llm", "overdue": True}])
 
 REFUSED = Exists(Command.objects.filter(trace=OuterRef("pk"), block__isnull=False))
-EVER_LOOPED = Exists(_findings.filter(level="looping"))
 STILL_LOOPING = Exists(_holding.filter(level="looping"))
 ENDED_BADLY = (
     Q(ended_at__isnull=False) & (Q(status__in=["cap_hit", "halted"]) | STILL_LOOPING) & ~(Q(status="halted") & REFUSED)

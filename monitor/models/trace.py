@@ -141,10 +141,6 @@ class Trace(models.Model):
         return Client.objects.filter(pk__in=self.client_ids[-1:]).values_list(_PROCESS, flat=True).first()
 
     @property
-    def is_demo(self) -> bool:
-        return self.environment == DEMO_ENVIRONMENT
-
-    @property
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 

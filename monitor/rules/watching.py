@@ -10,9 +10,10 @@ from collections.abc import Collection
 from itertools import islice
 
 import msgspec
-from django.db import transaction
+from django.db import IntegrityError, InterfaceError, OperationalError, transaction
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
+from monitor.analysis import set_aside
 from monitor.models import Command, Finding, StoredEvent, Trace
 from monitor.models.rule import Decision, Rule
 from monitor.rules import history
@@ -45,8 +46,12 @@ def look(rule: Rule, trace_pks: Collection[int] | None = None, deadline: float =
     for trace, steer in work:
         try:
             has_called |= _follow(rule, trace, steer)
-        except Exception:  # The trace or the rule may just have been removed. The others still need their turn.
-            logger.exception("%s failed on trace %d.", rule, trace.pk)
+        except IntegrityError:
+            logger.info("%s or trace %d has just been removed.", rule, trace.pk)
+        except (OperationalError, InterfaceError):
+            raise
+        except Exception as error:  # The others still need their turn.
+            set_aside.record_rule_failure(trace.pk, max(trace.events - 1, 0), error)
         if time.monotonic() > deadline:
             break
     return has_called

@@ -159,7 +159,9 @@ def test_a_restart_ends_held_polls_with_503_and_keeps_the_flag(make_stack):
     stack.send(message(trace))
     stack.act(trace, "halt", reason="for good")
     with ThreadPoolExecutor() as agent, psycopg.connect(stack.database_url, autocommit=True) as db:
-        held = agent.submit(stack.request, "POST", "/api/v1/control", stack.agent_key, {"wait": 60, "client": {"id": "a"}})
+        held = agent.submit(
+            stack.request, "POST", "/api/v1/control", stack.agent_key, {"wait": 60, "client": {"id": "a"}}
+        )
         until(lambda: db.execute("SELECT FROM monitor_client").rowcount)
         stack.process.terminate()
         assert held.result().status == 503

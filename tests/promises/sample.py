@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from monitor import db, health, workflows
 from monitor.accounts import people, throttle
+from monitor.accounts.roles import Role
 from monitor.analysis import set_aside
 from monitor.baselines import rollups, watch
 from monitor.control import blocks, bulk, commanding
@@ -17,7 +18,6 @@ from monitor.ingest.clients import ClientInfo
 from monitor.liveness import listening
 from monitor.models import Destination, Key, MorningReport
 from monitor.reports import days
-from monitor.accounts.roles import Role
 from monitor.rules import editing
 from tests.support import destinations, rules
 from tests.support.events import end, message

@@ -10,7 +10,7 @@ from monitor.control import commanding
 from monitor.incidents import dismissal
 from monitor.models import AuditEntry, Command, StoredEvent, Trace
 from monitor.models.rule import Decision
-from monitor.rules import editing, enforcement
+from monitor.rules import editing, enforcement, history
 from tests.support.events import end
 from tests.support.ingest import store
 from tests.support.rules import (
@@ -216,6 +216,18 @@ def test_a_crash_while_acting_loses_nothing_and_doubles_nothing(monkeypatch, cap
     enforcement.sweep()
     enforcement.sweep()
     assert commands() == [("a", "steer")]
+
+
+def test_a_rule_that_fails_on_one_trace_is_logged_once_and_acts_on_the_others(monkeypatch, caplog, admin_client):
+    spans = history.spans
+    monkeypatch.setattr(history, "spans", lambda *given: 1 / 0 if given[1].trace_id == "bad" else spans(*given))
+    enforced()
+    feed(laps("bad") + laps("good"))
+    enforcement.sweep()
+    assert commands() == [("good", "halt")]
+    assert [record.levelname for record in caplog.records].count("ERROR") == 1
+    assert "A rule: <code>ZeroDivisionError" in admin_client.get("/health/").text
+    caplog.clear()
 
 
 def test_workers_beside_ingest_act_once_and_share_the_cap():
