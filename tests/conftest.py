@@ -11,9 +11,20 @@ from loopwatch.stack.supervisor import Supervisor
 from tests.support.browser import chromium, logged_in_page
 from tests.support.stack import Stack
 
+pytest.register_assert_rewrite("tests.frameworks.conformance", "tests.frameworks.host", "tests.faults.load")
+
 _STACKS = pytest.StashKey[list[Stack]]()
 _SLOW_FOLDERS = ("deploy", "faults", "stack", "web", "frameworks")
-_SLOW_FIXTURES = {"make_stack", "make_module_stack", "make_session_stack", "browser", "services", "python"}
+_SLOW_FILES = ("test_statistics.py", "test_embedding.py")
+_SLOW_FIXTURES = {
+    "make_stack",
+    "make_module_stack",
+    "make_session_stack",
+    "browser",
+    "python",
+    "db",
+    "transactional_db",
+}
 
 
 def pytest_addoption(parser):
@@ -34,8 +45,8 @@ def pytest_xdist_auto_num_workers():
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        is_slow = _rank(item) < len(_SLOW_FOLDERS) or _SLOW_FIXTURES.intersection(item.fixturenames)
-        if not (is_slow or item.get_closest_marker("django_db") or {"db", "transactional_db"} & {*item.fixturenames}):
+        is_slow = _rank(item) < len(_SLOW_FOLDERS) or item.path.name in _SLOW_FILES
+        if not (is_slow or _SLOW_FIXTURES.intersection(item.fixturenames) or item.get_closest_marker("django_db")):
             item.add_marker("quick")
     result = yield
     items.sort(key=lambda item: (_rank(item), item.path))  # The long files first, so that none is left for the end.

@@ -6,12 +6,9 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.frameworks.host import HERE, NO_TELEMETRY, python_of
 from tests.support.model_server import ModelServer
 from tests.support.waiting import until
-
-pytest.register_assert_rewrite("tests.frameworks.conformance", "tests.frameworks.host")
-
-from tests.frameworks.host import HERE, NO_TELEMETRY, python_of  # noqa: E402
 
 
 class Program:
