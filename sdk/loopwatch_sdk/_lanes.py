@@ -58,10 +58,10 @@ class Lanes(Generic[T]):
     def of(self, trace_id: str) -> Sequence[T]:
         return lane.items if (lane := self.by_trace.get(trace_id)) else ()
 
-    def fill(self, trace_id: str, capacity: int) -> float:
-        """How full the queue is to this trace. One with little in it has twice the room, which no flood can take."""
+    def fill(self, trace_id: str, capacity: int, kind: str) -> float:
+        """How full it is to this event. An end or a light trace has twice the room, which no flood can take."""
         lane = self.by_trace.get(trace_id)
-        is_light = lane is None or lane.size < capacity * _LIGHT_SHARE
+        is_light = kind == "end" or lane is None or lane.size < capacity * _LIGHT_SHARE
         return self.size / (2 * capacity if is_light else capacity)
 
     def peek(self, max_events: int, max_bytes: int, now: float = 0) -> list[T]:

@@ -51,7 +51,7 @@ class Outbox:
         self._recorded: Lanes[_Recorded] = Lanes()
         self._packed: Lanes[Packed] = Lanes()
         self._proofs: list[Packed] = []
-        self._abridged: set[str] = set()
+        self._abridged: dict[str, int] = {}  # By trace, the last number recorded before its backlog was cut.
         self._has_recorded = threading.Event()
         self._is_packer_due = False
         self.has_packed = threading.Event()
@@ -61,7 +61,7 @@ class Outbox:
     def put(self, origin: Origin, event: dict[str, Any], size: int) -> None:
         with self._lock:
             if self._recorded.size > RECORDED_BYTES * _TEXT_SHARE:
-                fill = self._recorded.fill(origin.trace_id, RECORDED_BYTES)
+                fill = self._recorded.fill(origin.trace_id, RECORDED_BYTES, event["kind"])
                 if not _has_room(event, fill):
                     _drop(origin, event)
                     return
@@ -95,8 +95,9 @@ class Outbox:
     def _pack(self, number: int, origin: Origin, event: dict[str, Any], wire: Wire) -> None:
         trace_id = origin.trace_id
         with self._lock:
-            fill = self._packed.fill(trace_id, PACKED_BYTES)
-            if not (event["kind"] == "end" if trace_id in self._abridged else _has_room(event, fill)):
+            fill = self._packed.fill(trace_id, PACKED_BYTES, event["kind"])
+            cut_at = self._abridged.get(trace_id)
+            if not (_has_room(event, fill) if cut_at is None else event["kind"] == "end" or number > cut_at):
                 self._recorded.remove_oldest(trace_id)
                 _drop(origin, event)
                 return
@@ -168,15 +169,21 @@ class Outbox:
                     self._abridge(trace_id, in_doubt)
 
     def _abridge(self, trace_id: str, in_doubt: Container[float]) -> None:
-        self._abridged.add(trace_id)
+        self._abridged[trace_id] = self.last_number
+        cut = []
         for packed in self._packed.remove_lane(trace_id):
-            if packed.number in in_doubt or packed.kind == "start":
+            if packed.number in in_doubt or packed.kind == "start" or _is_proof(packed):
                 self._packed.add(trace_id, packed)
-            elif packed.kind == "end":  # Recorded again, to bring the sums and the number lost.
-                packed.origin.dropped += packed.dropped
-                self.put(packed.origin, {**json.loads(packed.body), "dropped": 0}, 0)
             else:
-                _drop(packed.origin, json.loads(packed.body) if packed.kind == "llm" else {"dropped": packed.dropped})
+                cut.append(packed)
+        if cut and not self._recorded.of(
+            trace_id
+        ):  # The last is recorded again, to bring the sums and the losses.
+            last = cut.pop()
+            last.origin.dropped += last.dropped
+            self.put(last.origin, {**json.loads(last.body), "dropped": 0}, 0)
+        for packed in cut:
+            _drop(packed.origin, json.loads(packed.body) if packed.kind == "llm" else {"dropped": packed.dropped})
 
     def is_settled(self, number: int) -> bool:
         with self._lock:
@@ -190,6 +197,11 @@ class Outbox:
 def _drop(origin: Origin, event: dict[str, Any]) -> None:
     origin.lose(event)
     warn_once("dropped", "Loopwatch is dropping events that it cannot send. Each trace shows how many it lost.")
+
+
+def _is_proof(packed: Packed) -> bool:
+    """It goes ahead of its turn, so it may have been stored."""
+    return packed.kind == "end" and json.loads(packed.body).get("status") == "halted"
 
 
 def _has_room(event: dict[str, Any], fill: float) -> bool:

@@ -67,3 +67,41 @@ def test_at_exit_a_backlog_too_long_to_send_still_brings_its_tokens_and_its_end(
     assert done.returncode == 0
     assert sum(event.get("input_tokens", 0) for event in server.events) == 15_000
     assert server.events[-1]["status"] == "completed"
+
+
+def test_a_flood_keeps_its_end_when_other_traces_have_filled_the_queue(server, monkeypatch):
+    monkeypatch.setattr(_outbox, "PACKED_BYTES", 100_000)
+    server.refuse = lambda route, body: (503, {})
+    with loopwatch.trace("work", trace_id="flood") as flood:
+        for _ in range(1000):
+            flood.llm(model="small", input_tokens=3)
+        server.until(lambda: not flood._client.outbox._recorded)
+        for _ in range(50):
+            with loopwatch.trace("work") as run:
+                run.message("Brief.")
+        server.until(lambda: not flood._client.outbox._recorded)
+    server.until(lambda: not flood._client.outbox._recorded)
+    server.refuse = lambda route, body: None
+
+    assert "flood" in [end["trace_id"] for end in server.of("end")]
+    assert sum(call["input_tokens"] for call in server.of("llm")) == 3000
+
+
+def test_at_exit_a_halted_flood_ends_once_and_is_counted_once(server, python):
+    def refuse(route, body):
+        is_flood = route == "events" and len(body["events"]) > 10
+        server.limited = {"flood"} if is_flood else set()
+
+    server.refuse = refuse
+    done = python("""
+        with loopwatch.trace("work", trace_id="flood") as run:
+            for _ in range(5000):
+                run.llm(model="small", input_tokens=3)
+            run._end("halted")
+    """)
+
+    assert done.returncode == 0, done.stderr
+    calls = [event for event in server.events if event["kind"] == "llm"]
+    assert [event["status"] for event in server.events if event["kind"] == "end"] == ["halted"]
+    assert sum(call["input_tokens"] for call in calls) == 15_000
+    assert len(calls) + sum(event.get("dropped", 0) for event in server.events) == 5000
