@@ -60,13 +60,12 @@ class Launcher:
 
     def _settings(self) -> dict[str, str]:
         given = {name: value for name, value in os.environ.items() if value}
-        hosts = given.get("LOOPWATCH_ALLOWED_HOSTS", "*" if self._address.is_wildcard else "")
         return {
             "DATABASE_URL": given.get("DATABASE_URL", ""),
             "REDIS_URL": given.get("REDIS_URL", ""),
             "LOOPWATCH_SECRET_KEY": given.get("LOOPWATCH_SECRET_KEY") or self._folder.secret("secret_key"),
             "LOOPWATCH_PUBLIC_URL": given.get("LOOPWATCH_PUBLIC_URL", self._address.local_url),
-            "LOOPWATCH_ALLOWED_HOSTS": f"{hosts},{self._address.local_name}".lstrip(","),
+            "LOOPWATCH_ALLOWED_HOSTS": self._address.allowed_hosts(given.get("LOOPWATCH_ALLOWED_HOSTS", "")),
             "LOOPWATCH_URL": self._address.local_url,
             "LOOPWATCH_DATA_DIR": str(self._folder.path),
         }

@@ -39,6 +39,11 @@ class Address:
     def local_url(self) -> str:
         return f"http://{self.local_name}:{self.port}"
 
+    def allowed_hosts(self, listed: str) -> str:
+        """Probes and proxies call by any address or name, so with no list a wildcard answers to them all."""
+        hosts = listed or ("*" if self.is_wildcard else "")
+        return f"{hosts},{self.local_name}".lstrip(",")
+
     def answers(self, path: str) -> bool:
         try:
             return urllib3.request("GET", self.local_url + path, retries=False, timeout=_PROBE_SECONDS).status == 200

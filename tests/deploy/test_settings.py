@@ -4,6 +4,7 @@ import os
 import subprocess
 
 import pytest
+from django.core.management import call_command
 
 from tests.support.stack import MANAGE
 
@@ -62,3 +63,18 @@ def test_letter_case_and_spaces_do_not_matter():
     typed = {"LOOPWATCH_DEBUG": " No", "LOOPWATCH_LOG_LEVEL": "info", "LOOPWATCH_ALLOWED_HOSTS": "a.example, b.example"}
     shown = manage("diffsettings", "--all", **typed).stdout
     assert "DEBUG = False" in shown and "'a.example', 'b.example']" in shown
+
+
+@pytest.mark.parametrize(
+    ("host", "listed", "allowed"),
+    [("0.0.0.0", "", "*,127.0.0.1"), ("0.0.0.0", "a.example", "a.example,127.0.0.1"), ("10.0.0.7", "", "10.0.0.7")],
+)
+def test_run_answers_probes_under_the_names_that_its_address_implies(monkeypatch, host, listed, allowed):
+    started = {}
+    for name in ("DATABASE_URL", "REDIS_URL", "LOOPWATCH_SECRET_KEY", "LOOPWATCH_PUBLIC_URL"):
+        monkeypatch.setenv(name, "given")
+    monkeypatch.setenv("LOOPWATCH_ALLOWED_HOSTS", listed)
+    monkeypatch.chdir(".")
+    monkeypatch.setattr(os, "execve", lambda program, argv, environ: started.update(environ))
+    call_command("run", "web", "--host", host)
+    assert started["LOOPWATCH_ALLOWED_HOSTS"] == allowed

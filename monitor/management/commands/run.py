@@ -11,6 +11,7 @@ class Command(PartCommand):
 
     def handle(self, *args: Any, part: str, host: str, port: int, **options: Any) -> None:
         environment.require("DATABASE_URL", "REDIS_URL", "LOOPWATCH_SECRET_KEY", "LOOPWATCH_PUBLIC_URL")
-        argv = parts.argv(part, parts.Address(host, port))
+        address = parts.Address(host, port)
+        argv, hosts = parts.argv(part, address), address.allowed_hosts(environment.text("LOOPWATCH_ALLOWED_HOSTS"))
         os.chdir(parts.ROOT)
-        os.execve(argv[0], argv, parts.VARIABLES | os.environ)
+        os.execve(argv[0], argv, {**parts.VARIABLES, **os.environ, "LOOPWATCH_ALLOWED_HOSTS": hosts})
