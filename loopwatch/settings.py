@@ -112,13 +112,7 @@ if DATABASE_URL:
         pool={"min_size": 1, "max_size": 10, "timeout": 3},
     )
 
-CHANNEL_LAYERS = {
-    "default": {
-        # The default layer closes idle sockets and does not survive a restart of the broker.
-        "BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer",
-        "CONFIG": {"hosts": [REDIS_URL]},
-    }
-}
+CHANNEL_LAYERS = {"default": {"BACKEND": "loopwatch.channel_layer.ChannelLayer", "CONFIG": {"hosts": [REDIS_URL]}}}
 
 CELERY_BROKER_URL = REDIS_URL
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True

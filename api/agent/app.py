@@ -14,6 +14,7 @@ from api.agent.events import receive_events
 from api.agent.http import Disconnected, Receive, Request, Response, Scope, Send, json_refusal
 from api.agent.spans import receive_spans, status_refusal
 from api.errors import Refused, bearer_digest, database_down, require_kind
+from loopwatch.database import is_outage
 from monitor import db
 from monitor.accounts import keys
 from monitor.control.delivery import Dispatcher
@@ -60,7 +61,9 @@ class AgentRoutes:
             return await route.handle(request)
         except Refused as refused:
             return route.refuse(refused, request)
-        except psycopg.OperationalError:
+        except psycopg.Error as error:
+            if not (isinstance(error, psycopg.OperationalError) or is_outage(error)):
+                raise
             logger.warning("Answering 503.", exc_info=True)
             return route.refuse(database_down(), request)
         except asyncio.CancelledError:  # The server is stopping, and would answer 500 and log a traceback.

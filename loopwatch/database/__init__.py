@@ -8,9 +8,15 @@ import select
 from typing import Any
 
 from psycopg import BaseConnection, OperationalError
+from psycopg.errors import IdleInTransactionSessionTimeout, ReadOnlySqlTransaction
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 _DOWN = "Postgres takes no connection."
+
+
+def idle_limit(seconds: int) -> str:
+    """SQL to select in a transaction whose locks others need. If its process freezes or vanishes, Postgres ends it."""
+    return f"set_config('idle_in_transaction_session_timeout', '{seconds}s', true)"
 
 
 def has_hung_up(connection: BaseConnection[Any]) -> bool:
@@ -33,7 +39,9 @@ async def fail_waiting_tasks(pool: AsyncConnectionPool[Any]) -> None:
 
 
 def is_outage(error: BaseException | None) -> bool:
-    """Whether this error, or its cause, says that Postgres cannot be reached, as against a statement that failed."""
+    """Whether this error, or its cause, says that Postgres is out of service, as against a statement that failed."""
+    if isinstance(error, ReadOnlySqlTransaction | IdleInTransactionSessionTimeout):  # As around a failover.
+        return True
     if isinstance(error, OperationalError):
         # Classes 08 and 57P are a lost connection, and a server that is stopping or starting.
         return (error.sqlstate or "08").startswith(("08", "57P"))

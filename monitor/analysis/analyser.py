@@ -12,6 +12,7 @@ import msgspec
 import psycopg
 from django.db import InterfaceError, OperationalError, connection, transaction
 
+from loopwatch.database import idle_limit, is_outage
 from monitor import detection, notices
 from monitor.analysis import claims, set_aside
 from monitor.analysis.claims import Claim, Strikes
@@ -31,7 +32,7 @@ BYTES_PER_EVENT = 4_000  # A turn of larger events has fewer.
 EMBEDDINGS_PER_ROUND = 16  # Each takes about 10 ms.
 
 # A wait for a lock must end before the task's time limit, which would count against the traces.
-_BEGIN = "SELECT set_config('jit', 'off', true), set_config('lock_timeout', '10s', true)"
+_BEGIN = f"SELECT set_config('jit', 'off', true), set_config('lock_timeout', '10s', true), {idle_limit(40)}"
 # A trace that is being removed is locked, or gone. Once it is locked here, its removal waits for the commit.
 _LOCK = """
     SELECT trace_id, cursor, state, is_rebuilding, wants_model, stepped, failure,
@@ -136,7 +137,7 @@ def _attempt(claimed: list[Claim]) -> bool:
 def _is_about_postgres(error: Exception) -> bool:
     """An outage, a full disk, a deadlock and the like, as against a value that it cannot hold."""
     is_too_large = isinstance(error.__cause__, psycopg.errors.ProgramLimitExceeded)
-    return isinstance(error, OperationalError | InterfaceError) and not is_too_large
+    return is_outage(error) or (isinstance(error, OperationalError | InterfaceError) and not is_too_large)
 
 
 def _round(seats: list[_Seat]) -> tuple[dict[int, Outcome], set[int]]:

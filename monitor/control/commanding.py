@@ -11,6 +11,7 @@ from django.db import connection, transaction
 from django.db.models.functions import Now
 from django.utils import timezone
 
+from loopwatch.database import idle_limit
 from monitor import audit, durations, notices
 from monitor.db import Connection
 from monitor.events import clean_text
@@ -21,7 +22,7 @@ DEFAULT_PAUSE = timedelta(minutes=15)
 
 # Held while a command is recorded or a trace gets its parent. Without it a child could arrive during its
 # parent's halt, and neither transaction would see the other.
-_LOCK = "SELECT pg_advisory_xact_lock(hashtext('loopwatch.commands'))"
+_LOCK = f"SELECT {idle_limit(10)}, pg_advisory_xact_lock(hashtext('loopwatch.commands'))"
 
 _NEW_HALTS = (
     "INSERT INTO monitor_command (trace_id, action, steps_before, tokens_before, usd_before, text, actor, inherited,"

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from django.db import connection, transaction
 
+from loopwatch.database import idle_limit
 from monitor import notices
 from monitor.alerts import news
 from monitor.alerts.routing import URGENT_IF_SEVERAL
@@ -65,7 +66,7 @@ def locked() -> Iterator[Ledger]:
     could therefore not be taken in a fixed order.
     """
     with transaction.atomic(savepoint=False), connection.cursor() as db:
-        db.execute("SELECT clock_timestamp() FROM pg_advisory_xact_lock(%s)", [_LOCK])
+        db.execute(f"SELECT clock_timestamp(), {idle_limit(20)} FROM pg_advisory_xact_lock(%s)", [_LOCK])
         ledger = Ledger(db.fetchone()[0])
         yield ledger
         ledger.write()

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 import psycopg
 
+from loopwatch.database import idle_limit
 from monitor import limits, notices
 from monitor.control import blocks, commanding
 from monitor.db import Connection
@@ -37,7 +38,7 @@ _OLD_VALUES = {name: name for name in _COLUMNS} | {
 # empty, and must still use their indexes. A scan that cannot be avoided then looks dear enough to compile.
 _BEGIN = (
     "BEGIN; SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL enable_seqscan = off; SET LOCAL jit = off;"
-    " SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off"
+    f" SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SELECT {idle_limit(10)}"
 )
 # Makes the new rows and locks the old ones in one sorted pass, so two batches cannot deadlock. Positions are
 # given under this lock: they commit in order, and the analysis cursor can never pass one that commits later.

@@ -53,7 +53,7 @@ class Watcher:
 
 
 class _Feed:
-    """The boards that have one filter. Each filter has its own pace, so one slow search holds up no other board."""
+    """The boards that have one filter. Each filter has its own pace, and takes one of the renderers at a time."""
 
     _by_query: ClassVar[dict[str, "_Feed"]] = {}
 

@@ -25,6 +25,7 @@ class Sight(NamedTuple):
     newest_event: datetime | None
     lag: timedelta
     is_analysing: bool
+    is_alerting: bool
 
     @property
     def is_far_behind(self) -> bool:
@@ -60,7 +61,7 @@ def read_held(text: str) -> Held:
 
 def banners() -> dict[str, Any]:
     """The context of what stands above every live page."""
-    sight = Sight(health.newest_event(), health.analysis_lag(), health.worker_answers())
+    sight = Sight(health.newest_event(), health.analysis_lag(), health.worker_answers(), health.chores_answer())
     return {"sight": sight, "blocks": list(Block.objects.in_force().counted().order_by("-pk"))}
 
 

@@ -21,6 +21,7 @@ let leaving = false; // A reload would cut off the answer to a form.
 let settle = () => {};
 let feed = null; // The open socket, on the board.
 let asked = null; // Takes the socket's answer.
+let loseSocket = () => {};
 
 function refreshWithin(wanted) {
   gap = Math.min(gap, wanted);
@@ -30,12 +31,15 @@ function refreshWithin(wanted) {
 
 let held = "";
 
-// Stands in for `fetch`, and falls back on it if the socket is lost.
-async function askFeed(...request) {
+// Stands in for `fetch`, and falls back on it if the socket is lost. One that beats but brings no board in time is lost.
+async function askFeed(url, request) {
+  const giveUp = loseSocket;
+  request.signal.addEventListener("abort", giveUp);
   feed.send(JSON.stringify({ query: location.search.slice(1), held }));
   const board = await new Promise((resolve) => (asked = resolve));
   asked = null;
-  return board ? new Response(board.stream().pipeThrough(new DecompressionStream("gzip"))) : fetch(...request);
+  request.signal.removeEventListener("abort", giveUp);
+  return board ? new Response(board.stream().pipeThrough(new DecompressionStream("gzip"))) : fetch(url, request);
 }
 
 async function refresh() {
@@ -85,7 +89,7 @@ function connect() {
     watchdog = setTimeout(lose, SILENCE);
   };
   heard();
-  socket.onclose = lose;
+  socket.onclose = loseSocket = lose;
   socket.onopen = () => {
     heard();
     socketOpen = true;

@@ -110,6 +110,38 @@ def test_the_broker_is_flushed_with_tasks_waiting(stack, load):
     assert_sweeps_resume(stack)
 
 
+def test_a_web_process_that_freezes_inside_a_halt_lets_go_of_the_others(stack, load):
+    lock = "SELECT pg_advisory_xact_lock(hashtext('loopwatch.commands'))"
+    trace = new_id()
+    stack.send(message(trace))
+    with ThreadPoolExecutor() as operator, psycopg.connect(stack.database_url) as db:
+        db.execute(lock)
+        operator.submit(stack.request, "POST", f"/api/v1/traces/{trace}/halt", stack.operator_key, {})
+        until(lambda: query(stack, "SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"))
+        with harm.frozen(stack.pid_of("web")):
+            db.commit()  # The frozen process is next in line.
+            db.execute(f"SET lock_timeout = '{PATIENCE}s'")
+            db.execute(lock)
+            db.commit()
+    stack.act(trace, "halt")
+    assert [command["action"] for command in stack.poll(traces=[trace])["commands"]] == ["halt"]
+    load.verify()
+
+
+def test_a_database_that_takes_no_writes_is_an_outage(stack):
+    with psycopg.connect(stack.database_url, autocommit=True) as db:
+        db.execute("SET default_transaction_read_only = off")
+        db.execute("ALTER SYSTEM SET default_transaction_read_only = on")
+        try:
+            db.execute("SELECT pg_reload_conf()")
+            until(lambda: query(stack, "SHOW transaction_read_only") == [{"transaction_read_only": "on"}])
+            assert stack.request(*requests_of_each_kind(stack)[0]).status == 503
+        finally:
+            db.execute("ALTER SYSTEM RESET default_transaction_read_only")
+            db.execute("SELECT pg_reload_conf()")
+    until(lambda: stack.request(*requests_of_each_kind(stack)[0]).status == 200)
+
+
 def halt_with(page, button):
     button.click()
     dialog = page.get_by_role("dialog")

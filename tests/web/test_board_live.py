@@ -137,6 +137,24 @@ def test_a_socket_that_goes_silent_is_noticed_and_replaced(stack, page):
     expect(page.locator("#unlinked")).to_be_hidden()
 
 
+def test_a_socket_that_beats_but_brings_no_board_is_not_called_live(stack, page):
+    is_cut = False
+
+    def relay(socket):
+        server = socket.connect_to_server()
+        server.on_message(lambda frame: None if is_cut and isinstance(frame, bytes) else socket.send(frame))
+
+    workflow = new_id("workflow")
+    page.route_web_socket("**/live", relay)
+    page.goto(f"/?workflow={workflow}")
+    expect(page.locator("#connection")).to_have_text("Live")
+    is_cut = True
+    expect(row_of(page, loop(stack, workflow, 1))).to_contain_text("Looping")
+    is_cut = False
+    expect(page.locator("#connection")).to_have_text("Live")
+    page.errors.clear()  # The request that timed out.
+
+
 def test_it_says_when_the_server_does_not_answer(stack, page):
     expect(page.locator("#connection")).to_have_text("Live")
     with frozen(stack, "web"):

@@ -2,9 +2,12 @@
 
 import asyncio
 import gzip
+import socket
 
 import pytest
+import redis
 
+from loopwatch.channel_layer import ChannelLayer
 from monitor.accounts.roles import Role
 from monitor.analysis import analyser
 from monitor.web import feed, renderers
@@ -62,3 +65,15 @@ def test_twenty_boards_take_one_render_for_each_filter(monkeypatch, in_process):
 def test_a_board_that_cannot_be_rendered_is_not_waited_for(monkeypatch, in_process):
     monkeypatch.setattr(feed, "live_parts", lambda *_: 1 / 0)
     assert watch([("", ADMIN)]) == [None]
+
+
+def test_a_socket_refused_for_want_of_a_broker_leaves_nothing_behind():
+    async def refused(port):
+        layer = ChannelLayer(hosts=[f"redis://127.0.0.1:{port}"])
+        with pytest.raises(redis.ConnectionError):
+            await layer.new_channel()
+        return dict(layer.channels)
+
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        assert asyncio.run(refused(deaf.getsockname()[1])) == {}

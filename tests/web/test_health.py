@@ -32,6 +32,13 @@ def test_the_page_follows_the_worker_and_its_backlog(admin_client, monkeypatch):
     assert "LOOPWATCH_SEMANTIC is false" in admin_client.get("/health/").text
 
 
+def test_the_board_says_when_loops_are_found_but_no_alert_goes_out(admin_client):
+    tasks.sweep()
+    assert "No alerts are going out" in admin_client.get("/").text
+    tasks.alert()
+    assert "No alerts are going out" not in admin_client.get("/").text
+
+
 def test_a_dead_broker_is_named(admin_client, settings):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

@@ -5,6 +5,7 @@ from datetime import timedelta
 from functools import cache
 from typing import Any, NamedTuple
 
+from django.db import connection
 from django.db.models import F
 from django.db.models.lookups import Exact
 from django.http import HttpRequest, HttpResponse, QueryDict
@@ -86,6 +87,8 @@ def board(request: HttpRequest) -> HttpResponse:
 @one_moment()
 def live_parts(query: str, viewpoints: Iterable[Viewpoint]) -> dict[Viewpoint, str]:
     """What `board` would answer each of them with when their page refreshes."""
+    with connection.cursor() as db:  # The page has given up by then, and other boards need the renderer.
+        db.execute("SET LOCAL statement_timeout = '7s'")
     request = HttpRequest()
     request.path, request.GET, request.META["QUERY_STRING"] = reverse("board"), QueryDict(query), query
     reading, shared = _Reading(request.GET), {**banners(), "layout": PART_LAYOUT}

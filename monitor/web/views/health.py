@@ -71,7 +71,7 @@ def _chores(pulse: Pulse | None) -> Check:
     heard = f"The worker for chores last reported {age(pulse.at)} ago." if pulse else "No worker has taken a chore."
     if health.chores_answer():
         return Check("Alerts and baselines", "OK", "quiet", heard)
-    advice = "Alerts, baselines, backtests and the morning report wait. Start a worker for the queue `chores`."
+    advice = "Alerts, baselines, backtests and the morning report wait. Check the scheduler and the worker for chores."
     return Check("Alerts and baselines", "Down", "danger", f"{heard} {advice}")
 
 
