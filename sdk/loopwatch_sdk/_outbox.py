@@ -176,9 +176,7 @@ class Outbox:
                 self._packed.add(trace_id, packed)
             else:
                 cut.append(packed)
-        if cut and not self._recorded.of(
-            trace_id
-        ):  # The last is recorded again, to bring the sums and the losses.
+        if cut and not self._recorded.of(trace_id):  # The last is recorded again, to bring the sums and the losses.
             last = cut.pop()
             last.origin.dropped += last.dropped
             self.put(last.origin, {**json.loads(last.body), "dropped": 0}, 0)
