@@ -7,6 +7,7 @@ const URGENT_GAP = 150; // ms from one refresh to the next, for a verdict or a c
 const ROUTINE_GAP = 1500; // for totals that moved
 const IDLE_GAP = 2500; // with no notice at all, since notices can be lost
 const SILENCE = 6000; // The server beats every two seconds.
+const PATIENCE = 7000; // for an answer
 const RECONNECT = 1500;
 
 const live = document.getElementById("live");
@@ -33,13 +34,13 @@ let held = "";
 
 // Stands in for `fetch`, and falls back on it if the socket is lost. One that beats but brings no board in time is lost.
 async function askFeed(url, request) {
-  const giveUp = loseSocket;
-  request.signal.addEventListener("abort", giveUp);
+  const patience = setTimeout(loseSocket, PATIENCE);
   feed.send(JSON.stringify({ query: location.search.slice(1), held }));
   const board = await new Promise((resolve) => (asked = resolve));
   asked = null;
-  request.signal.removeEventListener("abort", giveUp);
-  return board ? new Response(board.stream().pipeThrough(new DecompressionStream("gzip"))) : fetch(url, request);
+  clearTimeout(patience);
+  if (board) return new Response(board.stream().pipeThrough(new DecompressionStream("gzip")));
+  return fetch(url, { ...request, signal: AbortSignal.timeout(PATIENCE) }); // The socket has used up htmx's own time.
 }
 
 async function refresh() {

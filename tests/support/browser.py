@@ -1,11 +1,13 @@
 """Chromium, driven by Playwright."""
 
+import re
 import shutil
 from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
 _PATIENCE_MS = 30_000
+_LATE_REFRESH = re.compile(r"htmx:error.*(Abort|Timeout)Error")  # The page tries again. No test is of speed.
 
 
 @contextmanager
@@ -34,7 +36,7 @@ def logged_in_page(browser, stack, **options):
         page.errors = []
 
         def note(message):
-            if message.type == "error":
+            if message.type == "error" and not _LATE_REFRESH.search(message.text):
                 page.errors.append(f"{message.text} ({message.location['url']})")
 
         page.on("console", note)

@@ -152,7 +152,6 @@ def test_a_socket_that_beats_but_brings_no_board_is_not_called_live(stack, page)
     expect(row_of(page, loop(stack, workflow, 1))).to_contain_text("Looping")
     is_cut = False
     expect(page.locator("#connection")).to_have_text("Live")
-    page.errors.clear()  # The request that timed out.
 
 
 def test_it_says_when_the_server_does_not_answer(stack, page):
@@ -161,7 +160,6 @@ def test_it_says_when_the_server_does_not_answer(stack, page):
         expect(page.locator("#offline")).to_be_visible()
     expect(page.locator("#offline")).to_be_hidden()
     expect(page.locator("#connection")).to_have_text("Live")
-    page.errors.clear()  # The requests that timed out.
 
 
 def test_times_are_in_the_viewers_zone(stack, browser):
