@@ -15,7 +15,8 @@ VARIABLES = {
     "MALLOC_ARENA_MAX": "2",  # With glibc's default, each thread hoards the memory that it has freed.
     "PYTHONUNBUFFERED": "1",
     "CELERY_SKIP_CHECKS": "1",  # Django's checks would load the pages and the API, which no task uses.
-    "PYTHONWARNINGS": "ignore:You're running the worker with superuser",
+    # The second tells of the renderers' semaphores, which it then cleans up.
+    "PYTHONWARNINGS": "ignore:You're running the worker with superuser,ignore:resource_tracker",
 }
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _PROBE_SECONDS = 5

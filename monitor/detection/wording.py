@@ -25,7 +25,7 @@ class _Cure(NamedTuple):
 
 _SUMMARIES = {
     "repeat_call": "{agent} repeated the same {tool} call {times} and got the same result",
-    "empty_retry": "{agent} came back empty from {tool} {times}",
+    "empty_retry": "{tool} came back empty to {agent} {times}",
     "stale_results": "{agent} changed its {tool} call {times} and got only what it had already seen",
     "error_retry": "{agent}'s calls to {tool} failed {times} with no progress",
     "fruitless_fixes": "{tool} failed in the same way after each of {agent}'s last {count} fixes",
