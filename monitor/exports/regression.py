@@ -1,5 +1,6 @@
 """A pytest file that replays the start of a trace's loop. What agents sent enters it only as Python literals."""
 
+from itertools import pairwise
 from pprint import pformat
 from string import Template
 from typing import Any
@@ -106,10 +107,11 @@ def _up_to_end(trace: Trace) -> list[Event]:
 def _first(events: list[Event], count: int) -> list[Event]:
     """Words parted from the call that they announce would be replayed as a final answer."""
     count = max(count, 1)
-    if 1 < count < len(events):
-        last, following = events[count - 1 : count + 1]
-        if (last.kind, following.kind, last.agent) == ("message", "tool", following.agent):
-            count -= 1
+    acts = [(at, event) for at, event in enumerate(events) if event.kind != "handoff"]
+    for (at, words), (then, call) in pairwise(acts):
+        is_theirs = words.agent == call.agent or then > at + 1  # A graph hands its calls to a node that runs them.
+        if 0 < at < count <= then and (words.kind, call.kind) == ("message", "tool") and is_theirs:
+            return events[:at]
     return events[:count]
 
 

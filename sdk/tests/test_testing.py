@@ -78,6 +78,31 @@ def test_the_model_keeps_words_with_their_call_and_streams():
     assert (ended["choices"][0]["finish_reason"], used["usage"]["total_tokens"]) == ("tool_calls", 0)
 
 
+def edge(agent, to, content=None):
+    return {"kind": "handoff", "agent": agent, "to": to, "content": content}
+
+
+def answers(steps, *tools, agent=None):
+    offer = [{"type": "function", "function": {"name": name}} for name in tools]
+    with Replay(steps).chat_model(agent) as url:
+        messages = [json.loads(post(url, tools=offer))["choices"][0]["message"] for _ in range(3)]
+    return [(each["content"], *(call["function"]["name"] for call in each.get("tool_calls", ()))) for each in messages]
+
+
+@pytest.mark.parametrize("agent", [None, "clerk"])
+def test_the_edges_of_a_graph_are_no_turns_of_the_model(agent):
+    lap = [ASK, edge("clerk", "tools", "Updated messages. State 505."), {**FIND, "agent": "tools"}]
+    steps = [*lap, edge("tools", "clerk")] * 2
+    assert answers(steps, "find", agent=agent) == [("Trying again.", "find")] * 3
+
+
+def test_the_model_hands_off_when_it_has_the_tool_or_the_words_or_nothing_else_to_do():
+    transfer, find = (None, "transfer_to_clerk"), (None, "find")
+    assert answers([edge("desk", "clerk"), FIND, FIND], "transfer_to_clerk") == [transfer, find, find]
+    assert answers([edge("desk", "clerk", "Yours."), FIND, FIND], "find") == [("Yours.",), find, find]
+    assert answers([edge("desk", "clerk"), ASK] * 2, agent="desk") == [("clerk",)] * 3
+
+
 def retries(call):
     while True:
         try:

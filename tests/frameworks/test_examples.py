@@ -7,11 +7,21 @@ import pytest
 
 from tests.frameworks.conformance import endless
 from tests.frameworks.host import HERE, NO_TELEMETRY, PATIENCE, Held, Run, python_of
+from tests.support.exports import run_pytest
 from tests.support.model_server import ModelServer
 from tests.support.waiting import until
 
 EXAMPLES = sorted((HERE.parents[1] / "examples").glob("*.py"))
 NEEDS_OPENAI_2 = ("autogen_classic_loop", "crewai_loop")
+NO_CHAT_COMPLETIONS = ("anthropic_loop", "openai_agents_loop")
+ORCHESTRATE = """
+def orchestrate(replay):
+    import os, runpy
+
+    with replay.chat_model() as url:
+        os.environ.update(OPENAI_BASE_URL=url, OPENAI_API_KEY={key!r})
+        runpy.run_path({example!r})
+"""
 
 
 class Example:
@@ -29,7 +39,7 @@ class Example:
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
-def test_an_example_is_flagged_and_halted_with_no_edit(stack, tmp_path, example):
+def test_an_example_is_flagged_and_halted_with_no_edit_and_fails_its_exported_test(stack, tmp_path, example):
     assert "import loopwatch" not in example.read_text()
     python = python_of("classic" if example.stem in NEEDS_OPENAI_2 else "current")
     script, host = Held(endless, 8), Example(stack, tmp_path / "output.log")
@@ -52,3 +62,10 @@ def test_an_example_is_flagged_and_halted_with_no_edit(stack, tmp_path, example)
     assert "seen enough" in host.output
     assert len(model.calls) == 8
     assert run.analysed()["status"] == "halted"
+
+    if example.stem not in NO_CHAT_COMPLETIONS:
+        exported = stack.request("GET", f"/api/v1/exports/test/{run.trace()['trace_id']}", key=stack.operator_key)
+        (path := tmp_path / "test_exported.py").write_bytes(exported.data)
+        edit = ORCHESTRATE.format(key=model.env["OPENAI_API_KEY"], example=str(example))
+        done = run_pytest(path, edit, python, {**NO_TELEMETRY, "HOME": str(tmp_path)})
+        assert "AssertionError: The orchestrator kept going and was ended: it called" in done.stdout, done.stdout

@@ -9,8 +9,8 @@ import pytest
 from django.core.management import call_command
 
 from loopwatch_sdk.testing import Replay, assert_ends
-from monitor.events import STEP_KINDS
-from monitor.exports import fixture
+from monitor.events import STEP_KINDS, Event
+from monitor.exports import fixture, regression
 from monitor.models import Key, Workflow
 from tests.detection.test_kinds import LOOPS
 from tests.support.events import AWKWARD_IDS, end, failing_calls, message, model_call
@@ -153,3 +153,10 @@ def test_a_viewer_and_an_operator_key_download_any_id(client, django_user_model)
         assert client.get(f"/api/v1/exports/{path}", headers=key).status_code == status
     for path, status in [("test/?trace=empty", 409), ("graph/?trace=%00", 404), ("pdf/?trace=empty", 404)]:
         assert client.get(f"/exports/{path}").status_code == status
+
+
+@pytest.mark.parametrize(("count", "kept"), [(4, 4), (5, 4), (6, 4), (7, 7), (8, 8)])
+def test_words_are_never_parted_from_the_call_that_a_graph_runs_for_them(count, kept):
+    lap = [("message", "clerk"), ("handoff", "clerk"), ("tool", "tools"), ("handoff", "tools")]
+    events = [Event(trace_id="t", kind=kind, agent=agent) for kind, agent in lap * 3]
+    assert len(regression._first(events, count)) == kept

@@ -7,11 +7,13 @@ handoff is blank unless a collection or object in the state, such as a worklist 
 """
 
 import hashlib
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from .._snapshot import Snapshot
 
+STAMP = re.compile(r"Updated .*\. State \d+\.")  # What `Laps.content` writes.
 _DEPTH = 3  # Enough to reach the state inside the argument of a `Send`.
 
 

@@ -10,11 +10,36 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
+from ..integrations._graph_state import STAMP
 from ._fixture import Step, arguments, said
 from ._stage import Runaway
 
 _NOT_THE_MODEL = ("human", "user", "system", "tool")
 _NO_TOKENS = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+
+
+def is_handing_off(steps: list[Step], offered: set[object]) -> bool:
+    """Whether a model that is offered these tools made the handoffs, as against the code around it."""
+    transfers = {_transfer(step) for step in steps if step["kind"] == "handoff"}
+    return not offered.isdisjoint(transfers - {step.get("tool") for step in steps})
+
+
+def without_edges(steps: list[Step]) -> list[Step]:
+    """With no handoffs that only code made. The calls of a node that never speaks belong to the node before it."""
+    speakers = {step.get("agent") for step in steps if step["kind"] == "message"}
+    kept, callers = [], {}
+    for step in steps:
+        if step["kind"] == "handoff" and (not step.get("content") or STAMP.fullmatch(said(step))):
+            callers[step.get("to")] = step.get("agent")
+        elif step["kind"] == "tool" and (node := step.get("agent")) not in speakers:
+            kept.append({**step, "agent": callers.get(node, node), "recorded_as": step})
+        else:
+            kept.append(step)
+    return kept
+
+
+def _transfer(handoff: Step) -> str:
+    return f"transfer_to_{handoff.get('to')}".replace(" ", "_").lower()
 
 
 def turns_of(steps: list[Step]) -> list[list[Step]]:
@@ -43,7 +68,7 @@ def _is_same_turn(previous: Step, step: Step) -> bool:
 
 
 @contextmanager
-def serve(next_turn: Callable[[], list[Step]]) -> Iterator[str]:
+def serve(next_turn: Callable[[set[object]], list[Step]]) -> Iterator[str]:
     with _Server(next_turn) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), name="loopwatch-chat-model", daemon=True).start()
         try:
@@ -55,7 +80,7 @@ def serve(next_turn: Callable[[], list[Step]]) -> Iterator[str]:
 class _Server(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, next_turn: Callable[[], list[Step]]) -> None:
+    def __init__(self, next_turn: Callable[[set[object]], list[Step]]) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.next_turn = next_turn
 
@@ -79,7 +104,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._refuse(400, "The body is not a Chat Completions request in JSON.")
             return
         try:
-            message = _message(self.server.next_turn(), offered)
+            message = _message(self.server.next_turn(offered), offered)
         except Runaway as runaway:
             self._refuse(400, f"The replay has ended this run: {runaway}.")  # Clients do not retry a 400.
         else:
@@ -121,7 +146,7 @@ class _Handler(BaseHTTPRequestHandler):
 def _message(turn: list[Step], offered: set[object]) -> dict[str, Any]:
     message: dict[str, Any] = {"role": "assistant", "content": None}
     for step in turn:
-        transfer = f"transfer_to_{step.get('to')}".replace(" ", "_").lower()
+        transfer = _transfer(step)
         if step["kind"] == "tool" or (step["kind"] == "handoff" and transfer in offered):
             name = step.get("tool") or "tool" if step["kind"] == "tool" else transfer
             function = {"name": name, "arguments": json.dumps(arguments(step))}

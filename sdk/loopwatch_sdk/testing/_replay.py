@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ._chat import serve, turns_of
+from ._chat import is_handing_off, serve, turns_of, without_edges
 from ._fixture import Fixture, Step, arguments, as_text, find_lap, read_steps, role, said
 from ._stage import Part, Stage
 
@@ -57,15 +57,22 @@ class Replay:
     @contextmanager
     def chat_model(self, agent: str | None = None) -> Iterator[str]:
         """Serve OpenAI Chat Completions on loopback, and give the base URL. It plays one agent, or else all in turn."""
-        turns = turns_of([step for step in self._steps if agent in (None, _name(step, "agent"))])
-        if not turns:
+        whole, bare = (
+            [step for step in steps if agent in (None, _name(step, "agent"))]
+            for steps in (self._steps, without_edges(self._steps))
+        )
+        if not (turns_of(whole) or turns_of(bare)):
             names = sorted({_name(step, "agent") for step in self._steps})
             raise LookupError(f"The fixture has nothing for a model to say as {agent!r}. Its agents are {names}.")
-        is_looping = any(role(step) in self._loop_roles for turn in turns for step in turn)
         name = "the chat model" if agent is None else f"the chat model of {agent!r}"
-        part = Part(name, turns, turns[find_lap(turns)] if is_looping else [])
+        part: Part[list[Step]] | None = None
 
-        def next_turn() -> list[Step]:
+        def next_turn(offered: set[object]) -> list[Step]:
+            nonlocal part
+            if part is None:
+                turns = turns_of(whole if is_handing_off(whole, offered) else bare) or turns_of(whole)
+                is_looping = any(self._is_of_loop(step) for turn in turns for step in turn)
+                part = Part(name, turns, turns[find_lap(turns)] if is_looping else [])
             turn = self._stage.play(part)
             self._note(*turn)
             return turn
@@ -89,8 +96,11 @@ class Replay:
         return step
 
     def _note(self, *played: Step) -> None:
-        if not self._loop_roles.isdisjoint(map(role, played)):
+        if any(map(self._is_of_loop, played)):
             self._stage.has_reached_loop = True
+
+    def _is_of_loop(self, step: Step) -> bool:
+        return role(step.get("recorded_as", step)) in self._loop_roles
 
 
 def _name(step: Step, kind: str) -> str:
