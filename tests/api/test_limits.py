@@ -99,7 +99,7 @@ def test_a_flood_is_slowed_and_can_still_be_halted_and_ended(stack):
         stored += len(batch) - 1
     assert answer.status == 429 and int(answer.headers["Retry-After"]) >= 1
     refusal = answer.json()
-    assert "1,000 events a second" in refusal["detail"]
+    assert "300 events a second" in refusal["detail"]
     assert (refusal["limited"], refusal["accepted"]) == ([flood], 1)
 
     stack.act(flood, "halt")
