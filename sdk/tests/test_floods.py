@@ -52,12 +52,16 @@ def test_model_calls_that_find_no_room_arrive_as_sums(server, monkeypatch):
     assert len(calls) + sum(event.get("dropped", 0) for event in server.events) == 2000
 
 
-def test_at_exit_a_backlog_too_long_to_send_still_brings_its_tokens_and_its_end(server, python):
+def limit_long_batches(server):
     def refuse(route, body):
         is_flood = route == "events" and len(body["events"]) > 10
         server.limited = {"flood"} if is_flood else set()
 
     server.refuse = refuse
+
+
+def test_at_exit_a_backlog_too_long_to_send_still_brings_its_tokens_and_its_end(server, python):
+    limit_long_batches(server)
     done = python("""
         with loopwatch.trace("work", trace_id="flood") as run:
             for _ in range(5000):
@@ -88,11 +92,7 @@ def test_a_flood_keeps_its_end_when_other_traces_have_filled_the_queue(server, m
 
 
 def test_at_exit_a_halted_flood_ends_once_and_is_counted_once(server, python):
-    def refuse(route, body):
-        is_flood = route == "events" and len(body["events"]) > 10
-        server.limited = {"flood"} if is_flood else set()
-
-    server.refuse = refuse
+    limit_long_batches(server)
     done = python("""
         with loopwatch.trace("work", trace_id="flood") as run:
             for _ in range(5000):
