@@ -87,7 +87,7 @@ def _fill_history() -> int:
         for table, changes in {
             "monitor_trace": "'id', n, 'trace_id', 'old-' || n, 'ended_at', now() - interval '1 day'",
             "monitor_analysis": "'trace_id', n, 'state', '\\x'",
-            "monitor_event": "'trace_id', n",
+            "monitor_eventrow": "'trace_id', n",
         }.items():
             key = "id" if table == "monitor_trace" else "trace_id"
             db.execute(

@@ -1,5 +1,6 @@
 """Fills a database with finished traces, by copying two real ones inside Postgres."""
 
+import secrets
 from datetime import timedelta
 from typing import Any
 
@@ -33,6 +34,10 @@ _SESSION = "'chat-' || md5((c.id / 5)::text)"
 _METADATA = """jsonb_build_object(
     'customer', 'cust-' || c.id % 5000, 'order', c.id, 'region', 'eu-west-1', 'user', left(md5(c.id::text), 12)
 )"""
+_PART = """(
+    SELECT coalesce(max(id), 0) FROM monitor_eventpartition
+    WHERE since <= o.received_at + c.shift AND o.received_at + c.shift < until
+)"""
 _COLUMNS = "SELECT column_name, data_type FROM information_schema.columns WHERE table_name = %s"
 
 
@@ -41,14 +46,14 @@ def fill(db: Database, events: int, oldest: timedelta, newest: timedelta, kept: 
 
     Only the first `kept` of each trace are stored.
     """
-    terms = {"count": events // EVENTS_EACH, "oldest": oldest, "span": oldest - newest, "label": f"{events}-{oldest}"}
+    terms = {"count": events // EVENTS_EACH, "oldest": oldest, "span": oldest - newest, "label": secrets.token_hex(4)}
     with db.transaction():
         db.execute(_COPIES, terms)
         db.execute("ANALYZE copies")
         described = {"trace_id": "md5(c.id::text)", "workflow": "c.workflow", "version": "c.version"}
         _copy(db, "trace", "o.id", id="c.id", burn="'[]'", metadata=_METADATA, session_id=_SESSION, **described)
-        _copy(db, "event", f"o.position < {kept} AND o.trace_id", trace_id="c.id")
-        for table in ("analysis", "outline"):
+        _copy(db, "eventrow", f"o.position < {kept} AND o.trace_id", trace_id="c.id", part=_PART)
+        for table in ("sharedtext", "analysis", "outline"):
             _copy(db, table, trace_id="c.id")
         over = "o.last_seen_at + c.last_shift"
         about = {"key": "c.incident", "workflow": "c.workflow", "last_seen_at": over, "resolved_at": over}

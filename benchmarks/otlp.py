@@ -39,6 +39,11 @@ _SYSTEM_PROMPT = json.dumps([{"type": "text", "content": prose(random.Random(0),
 _BEHIND = "SELECT count(*) FROM monitor_trace t JOIN monitor_analysis a ON a.trace_id = t.id AND a.cursor < t.events"
 _COPY = "COPY yardstick (trace_id, position, id_hash, received_at, kind, body) FROM STDIN (FORMAT BINARY)"
 
+_YARDSTICK = """
+    CREATE TABLE yardstick (LIKE monitor_event, PRIMARY KEY (trace_id, position));
+    CREATE UNIQUE INDEX ON yardstick (trace_id, id_hash) WHERE id_hash IS NOT NULL
+"""
+
 
 class _Rates(NamedTuple):
     """Per second."""
@@ -51,7 +56,7 @@ class _Rates(NamedTuple):
 def run() -> Iterator[Row]:
     chance = random.Random(0)
     with running_stack() as stack, psycopg.connect(stack.environment["DATABASE_URL"], autocommit=True) as db:
-        db.execute("CREATE TABLE yardstick (LIKE monitor_event INCLUDING ALL)")
+        db.execute(_YARDSTICK)
         _round(stack, db, chance, SPANS_PER_TRACE)  # Every process has loaded its code after this one.
         rounds = [_round(stack, db, chance, REQUESTS) for _ in range(ROUNDS)]
         events = _number(db, "SELECT sum(events) / sum(llm_calls + tool_calls) FROM monitor_trace")

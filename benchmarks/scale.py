@@ -1,9 +1,12 @@
 """Whether ingest and the pages keep their speed with ten times the history, and retention keeps up."""
 
 import itertools
+import os
 import re
 import shutil
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -16,6 +19,7 @@ import urllib3
 from benchmarks import BenchmarkError, Row, history, traces
 from benchmarks.history import EVENTS_EACH, Database
 from benchmarks.stack import Stack, running_stack
+from monitor.core import locks
 
 SMALL = 1_000_000
 GROWTH = 10
@@ -28,6 +32,29 @@ BYTES_PER_EVENT = 700  # With indexes, the other tables and the write-ahead log.
 MONTH = (timedelta(days=29, hours=20), timedelta(hours=1))
 _EXPIRED = (timedelta(days=32), timedelta(days=31))
 _DUE = "SELECT count(*) FROM monitor_expiry WHERE at < now() - interval '30 days'"
+_WAYS = {"by rows": False, "by a drop": True}
+_OPEN = """
+from datetime import timedelta
+from django.utils import timezone
+from monitor.ingest.partitions import admit
+from monitor.models.project import DEFAULT_PK
+day, now = timedelta(days=1), timezone.now()
+for n in range(30):
+    admit(DEFAULT_PK, now - (n + 0.1) * day, now - (n - 0.9) * day)
+for n in range(2):
+    admit(DEFAULT_PK, now + (n + 9) * day, now + (n + 9) * day)
+"""
+_BACKDATE = """
+    UPDATE monitor_eventpartition SET since = now() - %s, until = now() - %s + interval '1 hour'
+    WHERE id = (SELECT min(id) FROM monitor_eventpartition WHERE since = until)
+"""
+_JOB = locks.key_of_job("expire")
+_HOLD_RETENTION = f"SELECT pg_advisory_lock({_JOB[0]}, {_JOB[1]})"
+_IS_EXPIRING = f"""EXISTS (
+    SELECT FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND objid = {_JOB[1]} AND application_name <> 'holder'
+)"""
+_WAL = "SELECT pg_current_wal_lsn() - '0/0'"
 _BUSY = """
     SELECT EXISTS (SELECT FROM monitor_backlog) OR EXISTS (SELECT FROM monitor_reportchange)
         OR EXISTS (SELECT FROM monitor_recount WHERE events < 0)
@@ -42,16 +69,18 @@ def run(small: int = SMALL) -> Iterator[Row]:
         raise BenchmarkError(f"This needs {needed / 1e9:.0f} GB free in {tempfile.gettempdir()}.")
     with running_stack() as stack, psycopg.connect(stack.environment["DATABASE_URL"], autocommit=True) as db:
         cookie = log_in(stack)
+        _open_partitions(stack)
         send_originals(stack)
         for number in range(RUNNING):
             events = traces.looping(number) if number < LOOPING else traces.healthy(number)
             stack.send(short(f"running-{number}", events, f"workflow-{number % history.WORKFLOWS}"))
         wait(db, "SELECT count(*) FROM monitor_backlog")
-        timings = []
+        timings, rates = [], []
         for more in (small, large - small):
             history.fill(db, more, *MONTH)
             settle(db)
             timings.append(time_pages(stack, cookie, steady_pages()) | _ingest(stack, db, f"sent-{more}"))
+            rates.append({way: _expire(db, small // 4, is_dropped) for way, is_dropped in _WAYS.items()})
         if (stored := ask(db, "SELECT count(*) FROM monitor_event")) < large:
             raise BenchmarkError(f"Only {stored:,} events are stored.")
         for name, before in timings[0].items():
@@ -64,8 +93,18 @@ def run(small: int = SMALL) -> Iterator[Row]:
         size = ask(db, "SELECT pg_database_size(current_database())")
         yield Row(f"Database with {stored:,} short events", f"{size / 1e9:.1f} GB")
         # Retention works for half of the time at most.
-        removed, arriving = _expiry_rate(db, small // 2), 100_000 / timings[1][_ANALYSED]
-        yield Row("Retention", f"{removed:,.0f} events/s", f"twice ingest's {arriving:,.0f}", removed >= 2 * arriving)
+        arriving = 100_000 / timings[1][_ANALYSED]
+        for way in _WAYS:
+            (few, _), (many, wal) = rates[0][way], rates[1][way]
+            result = f"{few:,.0f}, {many:,.0f} events/s, with {wal:.0f} bytes of WAL each"
+            target = f"at most {SLOWER}× slower, and twice ingest's {arriving:,.0f}"
+            yield Row(f"Retention, {way}", result, target, many >= max(2 * arriving, few / SLOWER))
+
+
+def _open_partitions(stack: Stack) -> None:
+    """Those of a month of busy days, and two with no stretch of time yet, for `_expire`."""
+    command = [sys.executable, "-m", "loopwatch", "shell", "--verbosity=0", "--command", _OPEN]
+    subprocess.run(command, env=os.environ | stack.environment, check=True)
 
 
 def page_row(measure: str, milliseconds: float) -> Row:
@@ -135,16 +174,22 @@ def _ingest(stack: Stack, db: Database, label: str) -> dict[str, float]:
     return {"Ingest request of 100 events": statistics.median(requests), _ANALYSED: statistics.median(bursts)}
 
 
-def _expiry_rate(db: Database, events: int) -> float:
-    """From the first batch that the scheduled task removes to the last."""
-    history.fill(db, events, *_EXPIRED)
-    wait(db, f"SELECT ({_DUE}) >= {events // EVENTS_EACH}")
-    began, left = time.perf_counter(), ask(db, _DUE)
+def _expire(db: Database, events: int, is_dropped: bool) -> tuple[float, float]:
+    """Events a second and bytes of WAL an event, from the start of the scheduled task to the last trace cleared."""
+    with psycopg.connect(db.info.dsn, password=db.info.password, application_name="holder") as holder:
+        holder.execute(_HOLD_RETENTION)
+        with db.transaction():
+            if is_dropped:
+                db.execute(_BACKDATE, _EXPIRED)
+            history.fill(db, events, *_EXPIRED)
+        settle(db)
+    wait(db, f"SELECT NOT ({_IS_EXPIRING})")
+    began, written = time.perf_counter(), ask(db, _WAL)
     wait(db, _DUE)
-    seconds = time.perf_counter() - began
-    if not left or ask(db, "SELECT count(*) FROM monitor_event WHERE received_at < now() - interval '30 days'"):
-        raise BenchmarkError("Retention was over before it could be timed, or left old events.")
-    return left * EVENTS_EACH / seconds
+    seconds, written = time.perf_counter() - began, ask(db, _WAL) - written
+    if ask(db, "SELECT count(*) FROM monitor_event WHERE received_at < now() - interval '30 days'"):
+        raise BenchmarkError("Retention left old events.")
+    return events / seconds, written / events
 
 
 def log_in(stack: Stack) -> str:

@@ -311,7 +311,10 @@ def expire() -> None:
     if expiry.is_due():  # Both read events to count a trace for the first time.
         rollups.keep_up()
         days.keep_up()
-    expiry.expire()
+    try:
+        expiry.tend_partitions()
+    finally:
+        expiry.expire()
 
 
 def _for_each(projects: Iterable[Project], work: Callable[[Project], None]) -> None:

@@ -86,10 +86,14 @@ def is_wanted(lock: Lock) -> bool:
         return bool(db.rowcount)
 
 
+def key_of_job(job: str) -> list[int]:
+    return [_SPACE + Lock.JOB, zlib.crc32(job.encode()) >> 1]
+
+
 @contextmanager
 def alone(job: str, *, wait: bool = False) -> Iterator[bool]:
     """Yields whether nobody else is at this job. With `wait`, it waits until that is so."""
-    key = [_SPACE + Lock.JOB, zlib.crc32(job.encode()) >> 1]
+    key = key_of_job(job)
     with connection.cursor() as db:
         db.execute("SELECT true FROM pg_advisory_lock(%s, %s)" if wait else "SELECT pg_try_advisory_lock(%s, %s)", key)
         (is_ours,) = db.fetchone()

@@ -7,6 +7,8 @@ from typing import Any
 from django.db import connection, transaction
 from django.db.models.expressions import RawSQL
 
+_OTHER_PLANS = ("jit", "enable_seqscan", "enable_hashjoin", "enable_mergejoin")
+
 
 def run(statement: str, parameters: Any = None) -> list[Any]:
     """Its rows, if it has any."""
@@ -37,6 +39,14 @@ def snapshot() -> Iterator[None]:
         if is_outermost:
             run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit = off")
         yield
+
+
+@contextmanager
+def by_key() -> Iterator[None]:
+    """Inside it, and in a transaction, each row is looked up by its key, whatever the statistics say."""
+    run("; ".join(f"SET LOCAL {name} = off" for name in _OTHER_PLANS))
+    yield
+    run("; ".join(f"SET LOCAL {name} TO DEFAULT" for name in _OTHER_PLANS))
 
 
 def array(numbers: Iterable[int]) -> str:

@@ -19,7 +19,7 @@ from monitor.core.db import Connection
 from monitor.core.events import Event, as_kept, shed
 from monitor.core.prices.pricing import price
 from monitor.core.privacy import policy
-from monitor.ingest import debts, senders, twins
+from monitor.ingest import debts, partitions, senders, texts, twins
 from monitor.ingest.totals import Totals
 from monitor.models.predicates import HALT, RUNNING
 
@@ -54,16 +54,19 @@ _LOCK = """
 _READ = f"""
     SELECT t.*, ARRAY(
         SELECT h FROM json_array_elements_text(sent.value) AS h, LATERAL (
-            SELECT FROM monitor_event WHERE trace_id = t.id AND id_hash = h::uuid LIMIT 1
-        ) e
+            SELECT FROM monitor_eventrow WHERE trace_id = t.id AND id_hash = h::uuid LIMIT 1
+        ) e WHERE t.events > 0
     ) AS stored
     FROM json_each(%(hashes)s::json) sent, LATERAL (
         SELECT id, trace_id, {", ".join(_OLD_VALUES.values())} FROM monitor_trace
         WHERE trace_id = sent.key AND project_id = %(project)s LIMIT 1
     ) t
 """
-_COPY = "COPY monitor_event (trace_id, position, id_hash, kind, body, received_at) FROM STDIN (FORMAT BINARY)"
-_COPY_TYPES = ["int8", "int8", "bytea", "text", "bytea", "timestamptz"]  # A UUID and a text are sent as their bytes.
+_COPY = """
+    COPY monitor_eventrow (trace_id, position, id_hash, kind, body, texts, received_at, part) FROM STDIN (FORMAT BINARY)
+"""
+# The id's UUID and the body's text are sent as their bytes.
+_COPY_TYPES = ["int8", "int8", "bytea", "text", "bytea", "uuid[]", "timestamptz", "int4"]
 _WRITE = f"""
     UPDATE monitor_trace t SET {", ".join(f"{name} = {value}" for name, value in _NEW_VALUES.items())}
     FROM json_populate_recordset(NULL::monitor_trace, %s::json) moved
@@ -141,16 +144,16 @@ class _Locked:
         self.stored: dict[str, set[str]] = {}
         self.ledgers: dict[str, twins.Ledger] = {}
         self._db = db
-        self._project_pk = project_pk
+        self.project_pk = project_pk
         self.spans = spans
 
     async def take(self, hashes: Mapping[str, Collection[str]]) -> None:
-        await self._db.execute(_LOCK, [self._project_pk, _json(sorted(hashes)), clock.fixed()])
+        await self._db.execute(_LOCK, [self.project_pk, _json(sorted(hashes)), clock.fixed()])
         await self.read(hashes)
 
     async def read(self, hashes: Mapping[str, Collection[str]]) -> None:
         found = await self._db.execute(
-            _READ, {"project": self._project_pk, "hashes": _json(hashes), "spans": self.spans}
+            _READ, {"project": self.project_pk, "hashes": _json(hashes), "spans": self.spans}
         )
         for row in await found.fetchall():
             if (trace_id := row["trace_id"]) not in self.totals:
@@ -254,7 +257,7 @@ async def _append(
     for old, new in moved:
         new.rate_debt = debts.of_trace(old.rate_debt, new.last_event_at - old.last_event_at, counted[new.id])
     if moved:
-        await _write(db, rows, [new for _, new in moved], now)
+        await _write(db, rows, [new for _, new in moved], now, await partitions.current(db, locked.project_pk, now))
     return Appended(
         at=now,
         counts=[len(some) for some in placed],
@@ -345,14 +348,17 @@ async def _place(batch: Batch, locked: _Locked, now: datetime, refused: set[int]
     return rows
 
 
-async def _write(db: Connection, rows: list[_Row], moved: list[Totals], now: datetime) -> None:
+async def _write(db: Connection, rows: list[_Row], moved: list[Totals], now: datetime, part: int) -> None:
+    shared = texts.Shared()
     async with db.cursor().copy(_COPY) as copying:
         copying.set_types(_COPY_TYPES)
         async for some in _in_slices(rows):
             for row in some:
                 entry = row.entry
                 id_hash = entry.id_hash and bytes.fromhex(entry.id_hash)
-                await copying.write_row((row.trace, row.position, id_hash, entry.event.kind, entry.body, now))
+                body, digests = shared.take_from(row.trace, row.position, entry.event, entry.body)
+                await copying.write_row((row.trace, row.position, id_hash, entry.event.kind, body, digests, now, part))
+    await shared.write(db)
     await db.execute(_WRITE, [_json(moved), sql.array(trace.id for trace in moved)])
 
 

@@ -8,7 +8,7 @@ from django.db.models.functions import Collate, Now
 
 from monitor.core import sql
 from monitor.ingest import links
-from monitor.models import Project, StoredEvent, Trace
+from monitor.models import EventRow, Project, SharedText, Trace
 from monitor.models.predicates import HALT, RUNNING
 from monitor.models.trace import Liveness
 
@@ -19,23 +19,22 @@ _SET_LIVENESS = """
 """
 _REMOVE_EVENTS = """
     WITH cuts(trace_id, start, stop) AS (SELECT * FROM unnest(%s::bigint[], %s::bigint[], %s::bigint[])), gone AS (
-        DELETE FROM monitor_event e USING cuts cut
+        DELETE FROM monitor_eventrow e USING cuts cut
         WHERE e.trace_id = cut.trace_id AND e.position >= cut.start AND e.position < cut.stop
+    ), unused AS (
+        DELETE FROM monitor_sharedtext t USING cuts cut WHERE t.trace_id = cut.trace_id AND t.last_position < cut.stop
     )
     SELECT trace_id, (
         SELECT received_at FROM monitor_event WHERE trace_id = cut.trace_id AND position >= cut.stop
         ORDER BY position LIMIT 1
     ) FROM cuts cut
 """
-_REMOVE_FIRST_EVENTS = """
-    WITH gone AS (
-        DELETE FROM monitor_event WHERE ctid = ANY(ARRAY(
-            SELECT e.ctid FROM unnest(%(traces)s::bigint[]) AS t(id), LATERAL (
-                SELECT ctid FROM monitor_event WHERE trace_id = t.id ORDER BY position LIMIT %(most)s
-            ) e LIMIT %(most)s
-        )) RETURNING 1
-    )
-    SELECT count(*) FROM gone
+_FIRST_EVENTS = """
+    SELECT trace_id, min(position), max(position) + 1 FROM (
+        SELECT e.* FROM unnest(%(traces)s::bigint[]) AS t(id), LATERAL (
+            SELECT trace_id, position FROM monitor_eventrow WHERE trace_id = t.id ORDER BY position LIMIT %(most)s
+        ) e LIMIT %(most)s
+    ) first GROUP BY trace_id
 """
 _RENAME_PARENTS = """
     UPDATE monitor_trace t SET parent_trace_id = ids.new FROM unnest(%s::text[], %s::text[]) AS ids(old, new)
@@ -76,12 +75,17 @@ def lock(trace_pks: Collection[int]) -> None:
 
 def remove_events(cuts: Sequence[tuple[int, int, int]]) -> dict[int, datetime | None]:
     """Each cut is a trace's key and a range of positions. Returns when the oldest event left in each trace arrived."""
-    return dict(sql.run(_REMOVE_EVENTS, sql.columns(cuts))) if cuts else {}
+    if not cuts:
+        return {}
+    with sql.by_key():
+        return dict(sql.run(_REMOVE_EVENTS, sql.columns(cuts)))
 
 
 def remove_first_events(trace_pks: Collection[int], most: int) -> int:
     """From the start of each trace, so that those left have no gap. Returns how many went."""
-    return int(sql.run(_REMOVE_FIRST_EVENTS, {"traces": sql.array(trace_pks), "most": most})[0][0])
+    cuts = sql.run(_FIRST_EVENTS, {"traces": sql.array(trace_pks), "most": most})
+    remove_events(cuts)
+    return sum(stop - start for _, start, stop in cuts)
 
 
 def clear(trace_pks: Collection[int]) -> None:
@@ -91,7 +95,8 @@ def clear(trace_pks: Collection[int]) -> None:
 
 def erase(trace_pks: Collection[int]) -> None:
     """Their rows must be locked. They stay, with their ids and totals."""
-    StoredEvent.objects.filter(trace__in=trace_pks).delete()
+    EventRow.objects.filter(trace__in=trace_pks).delete()
+    SharedText.objects.filter(trace__in=trace_pks).delete()
     links.erase(trace_pks)
     Trace.objects.filter(pk__in=trace_pks).update(**_BLANK, erased_at=Now())
 

@@ -6,7 +6,7 @@ from monitor.models.bulk_halt import BulkHalt
 from monitor.models.client import Client
 from monitor.models.command import Command
 from monitor.models.erasure import ErasedFinding, Erasing, Erasure
-from monitor.models.event import StoredEvent
+from monitor.models.event import EventPartition, EventRow, SharedText, StoredEvent
 from monitor.models.expiry import Expiry
 from monitor.models.finding import Finding
 from monitor.models.identity import Identity
@@ -51,6 +51,8 @@ __all__ = [
     "ErasedFinding",
     "Erasing",
     "Erasure",
+    "EventPartition",
+    "EventRow",
     "Expiry",
     "Finding",
     "Heartbeat",
@@ -82,6 +84,7 @@ __all__ = [
     "SessionCheck",
     "SessionRun",
     "SetAside",
+    "SharedText",
     "Silence",
     "StoredEvent",
     "Submission",

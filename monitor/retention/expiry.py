@@ -16,11 +16,10 @@ from monitor.analysis import cleanup
 from monitor.core import locks, sql
 from monitor.core.choices import InForce
 from monitor.core.locks import Lock
-from monitor.findings import writer as findings
 from monitor.ingest import links, traces
 from monitor.judge import questions
 from monitor.models import Expiry, Finding, Project
-from monitor.retention import pruning
+from monitor.retention import partitions, pruning, verdicts
 from monitor.rules import ledgers
 from monitor.sessions import watch as sessions
 
@@ -29,10 +28,6 @@ EVENTS_PER_BATCH = 10_000
 SECONDS_PER_TURN = 15.0  # Of the 30 between two turns.
 
 _RETRY = timedelta(minutes=1)
-# Whatever the statistics say, each trace's rows are looked up by key.
-_BY_KEY = "; ".join(
-    f"SET LOCAL {name} = off" for name in ("jit", "enable_seqscan", "enable_hashjoin", "enable_mergejoin")
-)
 
 # An event that is still to be analysed stays, or an outage of the workers would hide a loop for good.
 _PLAN = """
@@ -44,12 +39,6 @@ _PLAN = """
             WHERE trace_id = t.id AND position >= due.start AND position < cursor ORDER BY position LIMIT %(share)s
         ) oldest
     ) e
-"""
-_CUTS = "unnest(%s::bigint[], %s::bigint[], %s::bigint[], %s::bigint[]) AS cut(trace_id, start, stop, cursor)"
-_LATE_VERDICTS = f"""
-    SELECT f.id, e.received_at FROM {_CUTS} JOIN monitor_finding f USING (trace_id)
-    JOIN monitor_event e ON e.trace_id = f.trace_id AND e.position = f.index
-    WHERE f.level = 'looping' AND f.index < cut.stop AND e.received_at > f.found_at
 """
 _EMPTIED = """
     SELECT t.id FROM unnest(%s::bigint[], %s::bigint[]) AS cut(id, stop) JOIN monitor_trace t USING (id)
@@ -80,25 +69,32 @@ class _Queue(NamedTuple):
 
 
 def is_due() -> bool:
-    return any(queue.due.exists() for queue in _queues(_settings()))
+    settings = _settings()
+    return bool(partitions.due(settings)) or any(queue.due.exists() for queue in _queues(settings))
 
 
 def expire() -> None:
     """Work for one turn, a batch of each project at a time, so that none waits for another's. Run one at a time."""
     pruning.prune_logins()
     settings = _settings()
-    ledgers.expire({project: in_force.kept_for for project, in_force in settings.items()})
+    periods = {project: in_force.kept_for for project, in_force in settings.items()}
+    ledgers.expire(periods)
+    cutoffs = {project: timezone.now() - period for project, period in periods.items() if period}
+    for project, cutoff in cutoffs.items():
+        cleanup.forget_failures(project, cutoff)
+        links.prune(project.pk, cutoff)
     behind, deadline = _queues(settings), time.monotonic() + SECONDS_PER_TURN
-    cutoffs = {queue.project.pk: queue.cutoff for queue in behind if not queue.had_finding}
-    for queue in behind:
-        if not queue.had_finding:
-            cleanup.forget_failures(queue.project, queue.cutoff)
-            links.prune(queue.project.pk, queue.cutoff)
     while behind := [queue for queue in behind if _expire_some(queue)]:
         if time.monotonic() > deadline:
             return
     if cutoffs:
-        pruning.prune_clients(cutoffs)
+        pruning.prune_clients({project.pk: cutoff for project, cutoff in cutoffs.items()})
+
+
+def tend_partitions() -> None:
+    settings = _settings()
+    partitions.drop_due(settings)
+    partitions.open_next(settings)
 
 
 def _settings() -> dict[Project, InForce]:
@@ -107,11 +103,12 @@ def _settings() -> dict[Project, InForce]:
 
 def _queues(settings: dict[Project, InForce]) -> list[_Queue]:
     """Without those whose events are kept for ever."""
-    now, queues = timezone.now(), []
+    now, queues, awaited = timezone.now(), [], partitions.awaited(settings)
     for project, in_force in settings.items():
         usual, longer = in_force.kept_for, in_force.kept_with_finding_for
         if usual:
-            queues.append(_Queue(project, False, now - usual, spares_findings=longer != usual))
+            cutoff = min(now - usual, awaited.get(project.pk, now))
+            queues.append(_Queue(project, False, cutoff, spares_findings=longer != usual))
         if longer:
             queues.append(_Queue(project, True, now - longer))
     return queues
@@ -144,10 +141,10 @@ def _expire(queue: _Queue, batch: list[Expiry]) -> None:
         cuts = [cut for cut in cuts if cut.trace_pk not in spared]
     with transaction.atomic():
         locks.take(Lock.EXPIRY)
-        sql.run(_BY_KEY)
         oldest = traces.remove_events([(cut.trace_pk, cut.start, cut.stop) for cut in cuts])
-        done = _clear([cut for cut in cuts if not oldest[cut.trace_pk]])
-        busy = cleanup.forget_before({cut.trace_pk: cut.stop for cut in cuts})
+        with sql.by_key():
+            done = _clear([cut for cut in cuts if not oldest[cut.trace_pk]])
+            busy = cleanup.forget_before({cut.trace_pk: cut.stop for cut in cuts})
         Expiry.objects.filter(pk__in=[row.pk for row in batch]).delete()
         Expiry.objects.bulk_create(
             _next_look(queue, cut, None if cut.trace_pk in busy else oldest[cut.trace_pk])
@@ -158,15 +155,12 @@ def _expire(queue: _Queue, batch: list[Expiry]) -> None:
 
 @transaction.atomic
 def _plan(batch: list[Expiry], cutoff: datetime) -> list[_Cut]:
-    """Also dates each verdict by the event that decided it, which the report reads for as long as it is stored."""
     starts = {row.trace_pk: row.position for row in batch}
     share = max(EVENTS_PER_BATCH // len(starts), 1)
-    sql.run(_BY_KEY)
     asked = {"traces": list(starts), "starts": list(starts.values()), "cutoff": cutoff, "share": share}
-    cuts = [_Cut(*row) for row in sql.run(_PLAN, asked)]
-    if cuts and (late := dict(sql.run(_LATE_VERDICTS, sql.columns(cuts)))):
-        findings.lock_for(starts)
-        findings.set_found_at(late)
+    with sql.by_key():
+        cuts = [_Cut(*row) for row in sql.run(_PLAN, asked)]
+        verdicts.date({cut.trace_pk: cut.stop for cut in cuts})
     return cuts
 
 

@@ -7,7 +7,7 @@ from django.apps import apps
 
 from tests.architecture.source import modules
 
-SERVER_WIDE = {"Project", "Pulse", "Listening", "BackupKey", "ReportChange"}
+SERVER_WIDE = {"Project", "Pulse", "Listening", "BackupKey", "ReportChange", "EventPartition"}
 SERVER_WIDE |= {"Identity", "LoginAttempt", "Submission"}  # Of people, who belong to no project.
 SCOPED = {model.__name__ for model in apps.get_app_config("monitor").get_models()} - SERVER_WIDE
 # Here a key may have come from a request, so it proves nothing.

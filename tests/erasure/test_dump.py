@@ -73,7 +73,7 @@ ONLY_WHILE_ERASING = {"monitor_erasure", "monitor_erasing"}
 
 _CAN_HOLD_TEXT = """
     SELECT DISTINCT table_name FROM information_schema.columns WHERE table_schema = 'public'
-    AND ltrim(udt_name, '_')
+    AND NOT starts_with(table_name, 'monitor_eventrow') AND ltrim(udt_name, '_')
         NOT IN ('int2', 'int4', 'int8', 'float8', 'bool', 'timestamptz', 'date', 'interval', 'uuid')
 """
 _ROWS = re.compile(r"^COPY public\.(\w+) .*?\n(.*?)^\\\.$", re.DOTALL | re.MULTILINE)
@@ -84,6 +84,7 @@ def dump(url):
     program = download.binaries(Supervisor()) / "pg_dump"
     whole = subprocess.run([program, url], check=True, capture_output=True, text=True).stdout
     tables = defaultdict(str, _ROWS.findall(whole), schema=_ROWS.sub("", whole))
+    tables["monitor_event"] = tables.pop("monitor_eventrow_0")
     for table, rows in tables.items():
         tables[table] += " ".join(bytes.fromhex(one).decode("latin-1") for one in re.findall(r"\\\\x([0-9a-f]+)", rows))
     logins = [row.split("\t")[1] for row in tables["django_session"].splitlines()]
@@ -159,7 +160,7 @@ def use_everything(settings, receiver):
     assert Client().post(f"/login/?next=/sessions/{SESSION}/", {"username": "bob", "password": PASSWORD}).url
     pipeline.roll_up()
     pipeline.report()
-    store(message(SESSION, f"{SAID}, not analysed yet"))
+    store(*[message(SESSION, f"{SAID}, not analysed yet. " * 10)] * 3)
     Trace.objects.filter(pk=alone.pk).update(span_memory=SAID, twins=SAID)
 
 

@@ -21,7 +21,7 @@ from monitor.configuration import applying
 from monitor.control import blocks, bulk, commanding, heartbeats
 from monitor.core import db
 from monitor.core.clients import ClientInfo
-from monitor.ingest import debts, links
+from monitor.ingest import debts, links, partitions
 from monitor.liveness import pulses
 from monitor.models import Destination, Key, MorningReport
 from monitor.models.block import Target
@@ -100,7 +100,9 @@ def make():
     days.keep_up()
     MorningReport.objects.create(project=PROJECT, day=timezone.localdate() - timedelta(days=1))
     pulses.record("worker")
+    partitions.admit(PROJECT.pk, timezone.now(), timezone.now() + timedelta(hours=1))
     store(message("not yet analysed", session_id="nightly"))
+    store(*[message("paused", TEXT * 10)] * 3)
 
 
 def _judged_loop():

@@ -37,7 +37,8 @@ def tool(name, *arguments):
 
 def rows_by_table(url):
     with psycopg.connect(url) as db:
-        tables = {name for (name,) in db.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")}
+        listed = db.execute("SELECT table_name FROM information_schema.tables WHERE table_schema = 'public'")
+        tables = {name for (name,) in listed}
         return {name: [row for (row,) in db.execute(f"SELECT to_jsonb(t) FROM {name} t")] for name in tables - UNUSED}
 
 

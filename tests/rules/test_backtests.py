@@ -4,7 +4,7 @@ import pytest
 from django.db.models import F
 
 from monitor.actions import incidents as incident_actions
-from monitor.models import Command, StoredEvent, Trace
+from monitor.models import Command, EventRow, StoredEvent, Trace
 from monitor.models.rule import Backtest, BacktestHit
 from monitor.rules import backtests, editing, history, results
 from tests.support.events import end, model_call
@@ -97,7 +97,7 @@ def test_it_goes_by_stored_findings_and_needs_no_text():
     feed(laps("a"))
     rule = dry()
     before = points(backtested(rule).hits)
-    StoredEvent.objects.filter(kind="tool").update(body='{"trace_id":"a","kind":"tool"}')
+    EventRow.objects.filter(kind="tool").update(body='{"trace_id":"a","kind":"tool"}')
     assert points(backtested(rule).hits) == before != []
 
 

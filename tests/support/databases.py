@@ -13,6 +13,7 @@ from loopwatch.stack.folder import DataFolder
 from loopwatch.stack.ports import free_port
 from loopwatch.stack.postgres import Postgres
 from loopwatch.stack.supervisor import Supervisor
+from monitor.models import EventPartition
 from tests.support.stack import MANAGE
 
 _FILLED_BY_MIGRATE = {"django_migrations", "django_content_type", "auth_permission"}
@@ -49,8 +50,10 @@ def copy(folder, to):
 
 def empty_tables():
     """Django's `flush` makes new files for every table and index, which takes longer than most tests."""
-    tables = set(connection.introspection.table_names()) - _FILLED_BY_MIGRATE
+    tables = {*connection.introspection.table_names(), "monitor_eventrow_0"} - _FILLED_BY_MIGRATE
     with connection.cursor() as cursor:
+        for partition in EventPartition.objects.all():
+            cursor.execute(f"DROP TABLE {partition.table}")
         cursor.execute("SELECT name FROM unnest(%s::text[]) name WHERE pg_relation_size(name) > 0", [list(tables)])
         if used := [name for (name,) in cursor]:
             with transaction.atomic():

@@ -20,7 +20,7 @@ _TABLES = {
     "erasure": "erasing erasure",
     "findings": "erasedfinding finding silence",
     "incidents": "incident incidentchange",
-    "ingest": "event link projectdebt trace",
+    "ingest": "event eventpartition eventrow sharedtext link projectdebt trace",
     "judge": "judgeday question",
     "liveness.pulses": "pulse",
     "reports": "morningreport reportchange reportday reportrun",

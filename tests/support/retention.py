@@ -5,7 +5,7 @@ from datetime import timedelta
 from django.db import connection
 from django.db.models import F
 
-from monitor.models import Finding, StoredEvent, Trace
+from monitor.models import EventPartition, Finding, StoredEvent, Trace
 from monitor.models.expiry import Expiry
 
 _TIMES = {
@@ -13,6 +13,7 @@ _TIMES = {
     StoredEvent: ("received_at",),
     Finding: ("found_at", "seen_at"),
     Expiry: ("at",),
+    EventPartition: ("since", "until"),
 }
 
 
@@ -34,6 +35,7 @@ def holding(marker):
     with connection.cursor() as db:
         db.execute(
             "SELECT table_name, column_name, data_type FROM information_schema.columns WHERE table_schema = 'public'"
+            " AND table_name NOT LIKE 'monitor_eventrow%'"  # The view has the same.
         )
         for table, column, kind in db.fetchall():
             text = f"""encode("{column}", 'escape')""" if kind == "bytea" else f'"{column}"::text'

@@ -49,7 +49,7 @@ def test_requests_that_arrive_together_share_a_commit_and_keep_their_own_counts_
             door.store(said("a", 3, 4) + said("b", 1), ClientInfo("two", "host", 7)),
             door.store(said("b", 1), ClientInfo("three")),
         )
-        return stored, await (await other.execute("SELECT DISTINCT xmin::text FROM monitor_event")).fetchall()
+        return stored, await (await other.execute("SELECT DISTINCT xmin::text FROM monitor_eventrow")).fetchall()
 
     stored, transactions = play(scene)
     assert (stored, len(transactions)) == ([3, 2, 0], 1)
