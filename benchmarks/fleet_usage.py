@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import psutil
 
-_PARTS = {"loopwatch.serve": "web", "--queues=analysis": "analysis", "--queues=chores": "chores", "beat": "scheduler"}
-_PARTS |= {"--multiprocessing-fork": "boards"}
+_PARTS = {"loopwatch.serve": "web", "worker-": "analysis", "chores-": "chores", "beat": "scheduler"}
 
 
 class Usage(NamedTuple):
@@ -36,9 +35,12 @@ def usage(launcher: int) -> Usage:
 
 
 def _part(process: psutil.Process) -> str:
-    name, words = process.name(), process.cmdline()
+    name, title = process.name(), " ".join(process.cmdline())
     if name.startswith("postgres"):
         return "Postgres"
     if name.startswith("valkey"):
         return "broker"
-    return next((part for word, part in _PARTS.items() if word in words), "launcher")
+    if (parent := process.parent()) and "loopwatch.serve" in " ".join(parent.cmdline()):
+        eldest = min(parent.children(), key=lambda one: (one.create_time(), one.pid))
+        return "control" if process == eldest else "boards"
+    return next((part for word, part in _PARTS.items() if word in title), "launcher")

@@ -113,7 +113,7 @@ def _spread(times: Sequence[float]) -> str:
 
 
 def _open_streams(stack: Stack, way: _Way, chance: random.Random) -> Iterator[Row]:
-    [process] = [one for one in psutil.Process(stack.pid).children() if "gateway" in one.cmdline()]
+    [process] = [one for one in psutil.Process(stack.pid).children(recursive=True) if "gateway" in one.cmdline()]
     shared = _history(chance, STREAM_HISTORY_BYTES)[2:]
     bodies = [_body("slow", _history(chance, 0) + shared) for _ in range(STREAMS)]
     before = process.memory_info().rss / 1e6

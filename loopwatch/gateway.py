@@ -1,12 +1,10 @@
 """The gateway's process."""
 
 import os
-import sys
 
 import django
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "loopwatch.settings")
-sys.setswitchinterval(0.0005)  # Each piece of each stream waits this long for a thread that is masking a large text.
 django.setup(set_prefix=False)
 
 # These import models, so they must wait for Django's set-up.

@@ -1,68 +1,112 @@
-"""Lets the web process and the gateway share one port, with no event loop in common.
+"""Lets several processes share one port, with no event loop in common.
 
-A process that reads the start of a request meant for the other sends it the connection itself, as a file descriptor
-over a Unix socket, followed by the bytes that it has read. A relay would put every byte of every stream through the
-event loop that delivers halts.
+| Process | Serves |
+|---|---|
+| `control` | The port itself, the polls, and what commands an agent |
+| `web` | Ingest, the pages and the rest of the API |
+| `gateway` | Model calls, under `up` |
+
+One that reads the start of another's request sends it the connection itself, as a file descriptor over a Unix socket,
+followed by the bytes that it has read. A relay would put every byte through the event loop that delivers halts.
+`control` and `web` run the same application, so either answers a request that it cannot pass on.
 """
 
 import asyncio
+import re
 import socket
 from collections.abc import Coroutine
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-_PREFIX = b"/gateway/"
-_ENOUGH_BYTES = 32  # For any method and that prefix.
+Role = Literal["control", "web", "gateway"]
+
+_ENOUGH_BYTES = 4096  # For a request's first line, with the longest id.
+_FOR_GATEWAY = re.compile(rb"\S+ /gateway/")
+_FOR_CONTROL = re.compile(
+    rb"POST (/api/v1/(control|halts|blocks)|[^ ?]*/(halt|pause|resume|steer|halt/bulk|halt/session|blocks/new))/?[ ?]"
+)
+
+
+def role_for(start: bytes) -> Role:
+    return "gateway" if _FOR_GATEWAY.match(start) else "control" if _FOR_CONTROL.match(start) else "web"
 
 
 class SharingServer(uvicorn.Server):
-    """The gateway's has no port of its own."""
+    """`twin` is one end of a pair of sockets between `control` and `web`. When either of them ends, so does the other.
 
-    def __init__(self, config: uvicorn.Config, folder: Path, *, is_gateway: bool) -> None:
+    The gateway starts and ends by itself, so it and `control` find each other through sockets in a `folder`.
+    """
+
+    def __init__(self, config: uvicorn.Config, role: Role, twin: socket.socket | None, folder: Path | None) -> None:
         super().__init__(config)
-        self.is_gateway = is_gateway
-        self._own, self._other = (folder / name for name in (("gateway", "web") if is_gateway else ("web", "gateway")))
+        self._role, self._twin, self._folder = role, twin, folder
+        self._inbox: socket.socket | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._protocol = partial(_Protocol, self)
         config.http = cast(Any, self._protocol)  # It is only ever called.
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup([] if self.is_gateway else sockets)
-        self._own.unlink(missing_ok=True)
-        self._inbox = socket.socket(socket.AF_UNIX)
-        self._inbox.setblocking(False)
-        self._inbox.bind(str(self._own))
-        self._inbox.listen(self.config.backlog)
-        asyncio.get_running_loop().add_reader(self._inbox, self._accept)
+        self.lifespan.state["takes_polls"] = self._role == "control"
+        await super().startup(sockets if self._role == "control" else [])
+        loop = asyncio.get_running_loop()
+        if self._twin:
+            self._twin.setblocking(False)
+            loop.add_reader(self._twin, self._hear, self._twin)
+        if self._folder and self._role != "web":
+            (self._folder / self._role).unlink(missing_ok=True)
+            self._inbox = socket.socket(socket.AF_UNIX)
+            self._inbox.setblocking(False)
+            self._inbox.bind(str(self._folder / self._role))
+            self._inbox.listen(self.config.backlog)
+            loop.add_reader(self._inbox, self._accept, self._inbox)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        asyncio.get_running_loop().remove_reader(self._inbox)
-        self._inbox.close()
+        for door in filter(None, (self._inbox, self._twin)):
+            asyncio.get_running_loop().remove_reader(door)
+            with door, suppress(OSError):
+                door.shutdown(socket.SHUT_RDWR)
         await super().shutdown(sockets)
 
     def give(self, connection: int, read: bytes) -> bool:
-        """Returns whether the other process has the connection now."""
-        channel = None
-        try:
-            channel = socket.socket(socket.AF_UNIX)
-            channel.setblocking(False)
-            channel.connect(str(self._other))
-            sent = socket.send_fds(channel, [read], [connection])
-        except OSError:
-            if channel:
-                channel.close()
+        """Returns whether another process has the connection now."""
+        role = role_for(read)
+        if role == "gateway" and not self._folder:
+            role = "web"  # Which says that there is none.
+        if role == self._role:
             return False
-        self._spawn(_send_rest(channel, read[sent:]))
-        return True
+        with ExitStack() as on_failure, suppress(OSError):
+            if self._twin and role != "gateway":
+                channel, far_end = map(on_failure.enter_context, socket.socketpair())
+                channel.setblocking(False)
+                with far_end:
+                    socket.send_fds(self._twin, [b"."], [far_end.fileno()])
+            else:
+                channel = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+                channel.setblocking(False)
+                channel.connect(f"{self._folder}/{'gateway' if self._twin else 'control'}")
+            self._spawn(_send_rest(channel, read[socket.send_fds(channel, [read], [connection]) :]))
+            on_failure.pop_all()
+            return True
+        return False
 
-    def _accept(self) -> None:
+    def _accept(self, inbox: socket.socket) -> None:
         with suppress(OSError):
-            self._spawn(self._take(self._inbox.accept()[0]))
+            self._spawn(self._take(inbox.accept()[0]))
+
+    def _hear(self, twin: socket.socket) -> None:
+        """All that is waiting, or a busy event loop would take one connection in each of its long turns."""
+        with suppress(BlockingIOError):
+            with suppress(ConnectionError):
+                while (message := socket.recv_fds(twin, 1, 1))[0]:
+                    for descriptor in message[1]:
+                        self._spawn(self._take(socket.socket(fileno=descriptor)))
+            asyncio.get_running_loop().remove_reader(twin)
+            self.should_exit = True
 
     async def _take(self, channel: socket.socket) -> None:
         loop = asyncio.get_running_loop()
@@ -82,7 +126,7 @@ class SharingServer(uvicorn.Server):
 
 
 class _Protocol(HttpToolsProtocol):
-    """A connection may change hands before each request, since a client or a proxy may use one for both."""
+    """A connection may change hands before each request, since a client or a proxy may use one for all."""
 
     def __init__(self, server: SharingServer, read: bytes = b"", **options: Any) -> None:
         super().__init__(**options)
@@ -92,9 +136,8 @@ class _Protocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        if read := self._start:
-            self._start = b""
-            super().data_received(read)
+        if self._start:
+            self.data_received(b"")
 
     def on_message_begin(self) -> None:
         self._is_in_request = True
@@ -107,12 +150,10 @@ class _Protocol(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         data, self._start = self._start + data, b""
         if self._is_idle():
-            if len(data) < _ENOUGH_BYTES and b"\n" not in data:
+            if len(data) < _ENOUGH_BYTES and b"\n" not in data and data[:1].isalpha():  # TLS would send no more.
                 self._start = data
                 return
-            is_for_gateway = data[:_ENOUGH_BYTES].partition(b" ")[2].startswith(_PREFIX)
-            connection = self.transport.get_extra_info("socket").fileno()
-            if is_for_gateway != self._sharing.is_gateway and self._sharing.give(connection, data):
+            if self._sharing.give(self.transport.get_extra_info("socket").fileno(), data):
                 self.transport.abort()  # Closes only this process's descriptor.
                 return
         super().data_received(data)

@@ -1,18 +1,25 @@
-"""Serves the web process or the gateway with uvicorn: `python -m loopwatch.serve PART HOST PORT [FOLDER]`.
+"""Serves the web part or the gateway with uvicorn: `python -m loopwatch.serve PART HOST PORT [FOLDER]`.
 
-With a folder, the two share the web process's port, and pass connections to each other through sockets in it.
+The web part is two processes on one port: see `handover`. With a folder, the gateway shares that port too.
 """
 
+import multiprocessing
+import os
 import resource
+import signal
+import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import uvicorn
+from uvicorn.importer import import_from_string
 
 from loopwatch.handover import SharingServer
 
+# macOS's own libraries do not survive a fork.
+_context = multiprocessing.get_context("fork") if sys.platform == "linux" else multiprocessing.get_context("spawn")
 _BOTH: dict[str, Any] = {
     "lifespan": "on",
     "access_log": False,
@@ -44,14 +51,50 @@ def _allow_many_sockets() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
-def main(part: str, host: str, port: str, folder: str = "") -> None:
-    _allow_many_sockets()
-    config = uvicorn.Config(host=host, port=int(port), workers=1, **_BOTH, **_OPTIONS[part])
-    server = SharingServer(config, Path(folder), is_gateway=part == "gateway") if folder else uvicorn.Server(config)
+def _configure(part: str, host: str, port: int) -> uvicorn.Config:
+    sys.setswitchinterval(0.0005)  # After each system call, the event loop waits this long for a busy thread.
+    return uvicorn.Config(host=host, port=port, workers=1, **_BOTH, **_OPTIONS[part])
+
+
+def _serve_web(host: str, port: int, folder: Path | None) -> None:
+    ours, theirs = socket.socketpair()
+    config = _configure("web", host, port)
+    import_from_string(config.app)  # Before the forks, which share it.
+    control = _context.Process(target=_serve_control, args=[host, port, folder, theirs, ours])
+    control.start()
+    theirs.close()
+    os.nice(5)  # Like the workers: on a busy machine, a halt goes first.
+    import_from_string("monitor.web.renderers:children").start(_context)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # uvicorn raises it again once it has stopped.
+    try:
+        with ours, suppress(KeyboardInterrupt):
+            SharingServer(config, "web", ours, folder).run()
+            sys.exit("The process that takes the polls has ended.")
+    finally:
+        for child in set(multiprocessing.active_children()) - {control}:  # Leaving would wait for them.
+            child.kill()
+
+
+def _serve_control(host: str, port: int, folder: Path | None, ours: socket.socket, theirs: socket.socket) -> None:
+    theirs.close()
+    _serve(SharingServer(_configure("web", host, port), "control", ours, folder))
+
+
+def _serve(server: uvicorn.Server) -> None:
     with suppress(KeyboardInterrupt):
         server.run()
     if not server.started:
         sys.exit(1)
+
+
+def main(part: str, host: str, port: str, folder: str = "") -> None:
+    _allow_many_sockets()
+    shared = Path(folder) if folder else None
+    if part == "web":
+        _serve_web(host, int(port), shared)
+    else:
+        config = _configure(part, host, int(port))
+        _serve(SharingServer(config, "gateway", None, shared) if shared else uvicorn.Server(config))
 
 
 if __name__ == "__main__":

@@ -21,7 +21,6 @@ from monitor.accounts import keys
 from monitor.control.delivery import Dispatcher
 from monitor.core import db
 from monitor.core.errors import Refused
-from monitor.core.prices import pricing
 from monitor.ingest import senders
 from monitor.models import Key
 
@@ -50,7 +49,7 @@ class AgentRoutes:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            await self._live(receive, send)
+            await self._live(receive, send, scope.get("state", {}).get("takes_polls", True))
         elif scope["type"] == "http" and (route := self._routes.get(scope["path"].removesuffix("/"))):
             try:
                 response = await self._respond(route, Request(scope, receive))
@@ -82,13 +81,12 @@ class AgentRoutes:
         digest = bearer_digest(request.headers.get("authorization", ""))
         return require_kind(await keys.grant_of(digest, self._control_pool), Key.Kind.AGENT)
 
-    async def _live(self, receive: Receive, send: Send) -> None:
+    async def _live(self, receive: Receive, send: Send, takes_polls: bool) -> None:
         await receive()
-        pricing.load_prices()
         gc.freeze()  # Each full collection would otherwise walk all that is loaded, while every poll waits.
         gc.set_threshold(700, 4, 300)  # Waiting polls hold many objects, which only the rare full pass is to walk.
         async with self._ingest_pool, self._control_pool:
-            listener = asyncio.create_task(self._dispatcher.listen())
+            listener = asyncio.create_task(self._dispatcher.listen(takes_polls))
             await send({"type": "lifespan.startup.complete"})
             await receive()
             listener.cancel()

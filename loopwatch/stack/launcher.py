@@ -12,7 +12,7 @@ from typing import Any
 from django.conf import settings
 
 from loopwatch import database, environment, preflight, sign_on
-from loopwatch.stack import StackError, download, parts, ports
+from loopwatch.stack import StackError, download, forking, parts, ports
 from loopwatch.stack.broker import Broker
 from loopwatch.stack.folder import DataFolder
 from loopwatch.stack.parts import Address
@@ -21,6 +21,7 @@ from loopwatch.stack.process import Program, say, stop_leftover
 from loopwatch.stack.supervisor import Interrupted, Supervisor
 
 _START_SECONDS = 120
+_LONGEST_TEMPORARY_PATH = 64
 
 
 class Launcher:
@@ -36,7 +37,9 @@ class Launcher:
     def run(self) -> None:
         """Run until a signal says stop."""
         self._supervisor.stop_on_signals()
-        # Not in the data folder, whose path may be too long for a socket's.
+        # Sockets go there and not in the data folder, since a socket's path may not exceed 104 bytes.
+        if len(tempfile.gettempdir()) > _LONGEST_TEMPORARY_PATH:
+            tempfile.tempdir = "/tmp"
         shared = tempfile.TemporaryDirectory(prefix="loopwatch-") if environment.upstreams() else nullcontext("")
         with self._folder.locked(), shared as self._shared:
             for identity in reversed(self._folder.recorded().get("children", {}).values()):
@@ -49,6 +52,7 @@ class Launcher:
                 say("Stopping.")
             finally:
                 self._supervisor.stop()
+                forking.stop()
                 self._folder.forget()
 
     def _start(self) -> None:
@@ -56,6 +60,7 @@ class Launcher:
         self._check_given_services()
         self._folder.remember_key(self._environment["LOOPWATCH_SECRET_KEY"])
         self._start_services()
+        os.environ.update(parts.VARIABLES | os.environ | self._environment)
         say("Preparing the database.")
         login, keys = self._prepare()
         try:
@@ -109,7 +114,7 @@ class Launcher:
             broker.start(supervisor, binaries)
 
     def _program(self, name: str, argv: list[str], **variables: str) -> Program:
-        return Program(name, argv, cwd=parts.ROOT, env=parts.VARIABLES | os.environ | self._environment | variables)
+        return Program(name, argv, cwd=parts.ROOT, env=os.environ | variables, may_fork=True)
 
     def _prepare(self) -> tuple[str, list[str]]:
         """Migrate, and create the first user and keys. Returns what the banner says of the login and new keys."""

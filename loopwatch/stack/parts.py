@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[2]
 VARIABLES = {
     "MALLOC_ARENA_MAX": "2",  # With glibc's default, each thread hoards the memory that it has freed.
     "PYTHONUNBUFFERED": "1",
+    "SPT_NOENV": "1",  # A process's title leaves its environment readable.
     "CELERY_SKIP_CHECKS": "1",  # Django's checks would load the pages and the API, which no task uses.
     # The second tells of the renderers' semaphores, which it then cleans up.
     "PYTHONWARNINGS": "ignore:You're running the worker with superuser,ignore:resource_tracker",

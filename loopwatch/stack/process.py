@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ from typing import Any
 import psutil
 
 from loopwatch.stack import StackError
+from loopwatch.stack.forking import Fork
 
 GRACE_SECONDS = 10
 _printing = threading.Lock()
@@ -47,6 +49,8 @@ class Program:
     before_start: Callable[[], None] | None = None
     noise: tuple[str, ...] = ()
     """Lines that hold any of these are not shown."""
+    may_fork: bool = False
+    """Whether it is one of our own, and may be started by `forking`."""
 
 
 def as_account(account: tuple[int, int] | None) -> dict[str, Any]:
@@ -65,6 +69,23 @@ def start_guard(stop_signal: signal.Signals) -> subprocess.Popen[bytes]:
     )
 
 
+def _start(program: Program, group: int) -> "subprocess.Popen[str] | Fork":
+    if program.may_fork and sys.platform == "linux":
+        return Fork(list(map(str, program.argv)), program.cwd, program.env or {}, group)
+    return subprocess.Popen(
+        program.argv,
+        cwd=program.cwd,
+        env=program.env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        process_group=group,
+        **as_account(program.account),
+    )
+
+
 class Process:
     """A running program. It has a process group of its own, so Ctrl-C reaches the launcher alone."""
 
@@ -76,18 +97,7 @@ class Process:
         assert self._guard.stdin
         self._lifeline = self._guard.stdin
         try:
-            self._child = subprocess.Popen(
-                program.argv,
-                cwd=program.cwd,
-                env=program.env,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                errors="replace",
-                process_group=self._guard.pid,
-                **as_account(program.account),
-            )
+            self._child = _start(program, self._guard.pid)
         except OSError as error:
             self._guard.communicate()
             raise StackError(f"Cannot start {program.name}: {error}") from error

@@ -159,15 +159,16 @@ class Dispatcher:
                 await _acknowledge(connection, polls)
                 await _answer(connection, polls)
 
-    async def listen(self) -> None:
-        """Serve the waiting polls until cancelled."""
+    async def listen(self, takes_polls: bool) -> None:
+        """Serve the waiting polls until cancelled. A process that gets only hooks says nothing of agents' reach."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._watch_commands())
             tasks.create_task(self._recheck_loop())
-            tasks.create_task(self._heartbeat_loop())
-            tasks.create_task(_expire_pauses())
+            tasks.create_task(self._heartbeat_loop(takes_polls))
+            if takes_polls:
+                tasks.create_task(_expire_pauses())
 
-    async def _heartbeat_loop(self) -> None:
+    async def _heartbeat_loop(self, takes_polls: bool) -> None:
         """Note that agents can be heard, and that those whose polls are held are alive."""
         while True:
             now = time.monotonic()
@@ -176,7 +177,8 @@ class Dispatcher:
             with suppress(psycopg.Error):  # The gap that this leaves is the record of the outage.
                 async with self._pool.connection() as connection:
                     await heartbeats.hear(connection, [poll.heard for poll in held])
-                    await heartbeats.tick(connection)
+                    if takes_polls:
+                        await heartbeats.tick(connection)
                 for poll in held:
                     poll.heard_at = now
             await asyncio.sleep(RECHECK_SECONDS)

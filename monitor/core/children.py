@@ -12,12 +12,11 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextlib import suppress
-from importlib import import_module
+from multiprocessing.context import BaseContext
 from typing import TypeVar
 
 import django
 from django.db import connections
-from django.urls import set_urlconf
 
 T = TypeVar("T")
 
@@ -25,29 +24,32 @@ T = TypeVar("T")
 class Children:
     """Each starts when it is first needed, and takes up to 100 MB. If one dies, the next work gets new ones."""
 
-    def __init__(self, processes: int, urlconf: str = "") -> None:
-        self._processes, self._urlconf = processes, urlconf
+    def __init__(self, processes: int) -> None:
+        self._processes = processes
         self._pool: ProcessPoolExecutor | None = None
         self._lock = threading.Lock()
+
+    def start(self, context: BaseContext) -> None:
+        """Now, so that they may be forks that share this process's memory. It must have no thread or connection yet."""
+        self._new_pool(context).submit(int)
 
     def submit(self, work: Callable[..., T], *arguments: object) -> Future[T]:
         with self._lock:
             with suppress(BrokenProcessPool):
                 if self._pool:
                     return self._pool.submit(with_connection, work, *arguments)
-            context = multiprocessing.get_context("spawn")
-            self._pool = ProcessPoolExecutor(self._processes, context, _prepare, (self._urlconf,))
-            return self._pool.submit(with_connection, work, *arguments)
+            return self._new_pool(multiprocessing.get_context("spawn")).submit(with_connection, work, *arguments)
+
+    def _new_pool(self, context: BaseContext) -> ProcessPoolExecutor:
+        self._pool = ProcessPoolExecutor(self._processes, context, _prepare)
+        return self._pool
 
 
-def _prepare(urlconf: str) -> None:
+def _prepare() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the web process, with which this one ends.
     threading.Thread(target=_end_with_parent, daemon=True).start()
     gc.disable()  # What is loaded stays, so the collector would search it in vain.
     django.setup()
-    if urlconf:
-        set_urlconf(urlconf)
-        import_module(urlconf)
     gc.freeze()
     gc.enable()
 

@@ -8,8 +8,8 @@ from monitor.core.children import Children
 
 T = TypeVar("T")
 
-_children = Children(2, urlconf="monitor.web.urls")  # A board links only to pages, and the API takes 25 MB to load.
+children = Children(2)
 
 
 async def run(work: Callable[..., T], *arguments: object) -> T:
-    return await asyncio.wrap_future(_children.submit(work, *arguments))
+    return await asyncio.wrap_future(children.submit(work, *arguments))

@@ -23,6 +23,12 @@ def family(stack, *names):
     return [process for head in heads for process in (head, *head.children(recursive=True))]
 
 
+def control(stack):
+    """The web part's process that has the port."""
+    listening = (one for one in family(stack, "web") if any(c.status == "LISTEN" for c in one.net_connections()))
+    return next(listening)
+
+
 def kill(processes):
     """All at one instant: none gets to see another go."""
     for how in (signal.SIGSTOP, signal.SIGKILL):

@@ -133,7 +133,7 @@ def test_a_web_process_that_freezes_inside_a_halt_lets_go_of_the_others(stack, l
         db.execute(lock)
         operator.submit(stack.request, "POST", f"/api/v1/traces/{trace}/halt", stack.operator_key, {})
         until(lambda: query(stack, "SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"))
-        with harm.frozen(stack.pid_of("web")):
+        with harm.frozen(harm.control(stack).pid):
             db.commit()  # The frozen process is next in line.
             db.execute(f"SET lock_timeout = '{PATIENCE}s'")
             db.execute(lock)
@@ -141,6 +141,35 @@ def test_a_web_process_that_freezes_inside_a_halt_lets_go_of_the_others(stack, l
     stack.act(trace, "halt")
     assert [command["action"] for command in stack.poll(traces=[trace])["commands"]] == ["halt"]
     load.verify()
+
+
+def test_a_halt_is_recorded_and_delivered_while_ingest_and_the_pages_are_frozen(stack):
+    trace = new_id()
+    stack.send(message(trace))
+
+    def post(path, key, body):  # On a new connection: an idle one may be the frozen process's.
+        with urllib3.PoolManager(timeout=PATIENCE, retries=False) as http:
+            return http.request("POST", stack.url + path, json=body, headers={"Authorization": f"Bearer {key}"})
+
+    with harm.frozen(stack.pid_of("web")), ThreadPoolExecutor() as agent:
+        poll = agent.submit(post, "/api/v1/control", stack.agent_key, {"traces": [trace], "wait": 50})
+        assert post(f"/api/v1/traces/{trace}/halt", stack.operator_key, {}).status == 200
+        assert [command["action"] for command in poll.result().json()["commands"]] == ["halt"]
+
+
+def test_the_process_that_takes_the_polls_is_killed(stack, load):
+    pid = stack.pid_of("web")
+    harm.control(stack).kill()
+    until(lambda: stack.pid_of("web") != pid, PATIENCE)
+    load.verify()
+
+
+def test_the_process_that_forks_the_parts_is_killed(stack, load):
+    old = harm.family(stack, "web", "worker", "chores", "scheduler")
+    old[0].parent().kill()
+    until(lambda: not alive(old), PATIENCE)
+    load.verify()
+    assert_sweeps_resume(stack)
 
 
 def test_a_database_that_takes_no_writes_is_an_outage(stack):
@@ -213,11 +242,11 @@ def test_with_no_broker_and_no_worker_the_kill_button_works(stack, page, load):
 
 def test_the_board_outlives_its_renderers_and_they_do_not_outlive_the_web_process(stack, page):
     def renderers():
-        return [process for process in harm.family(stack, "web") if "--multiprocessing-fork" in process.cmdline()]
+        return [process for process in harm.family(stack, "web")[1:] if process != harm.control(stack)]
 
     trace = new_id()
     page.goto(f"/?q={trace}")
-    harm.kill(until(renderers))
+    harm.kill(renderers())
     stack.send(*failing_calls(trace))
     expect(page.locator(f'[data-trace-id="{trace}"]')).to_contain_text("Looping")
     orphans = until(lambda: page.wait_for_timeout(50) or renderers())

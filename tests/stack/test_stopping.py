@@ -7,6 +7,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from loopwatch.stack.folder import DataFolder
 from tests.stack.checks import alive, assert_works, descendants
 from tests.support.waiting import until
 
@@ -41,8 +42,8 @@ def test_kill_9_leaves_nothing_running_and_loses_nothing(own):
 def test_a_start_clears_away_children_whose_guards_were_killed_too(own):
     family = descendants(own)
     postgres = psutil.Process(own.pid_of("postgres"))
-    for guard in {os.getpgid(child.pid) for child in psutil.Process(own.process.pid).children()}:
-        os.kill(guard, signal.SIGKILL)
+    for child in DataFolder(own.data_dir).recorded()["children"].values():
+        os.kill(child["group"], signal.SIGKILL)
     own.stop(signal.SIGKILL)
     assert alive([postgres])
 

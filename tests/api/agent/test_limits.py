@@ -16,6 +16,7 @@ import pytest
 from api.agent import spans as otlp
 from api.agent.rate import TraceRates
 from monitor.core import db, limits
+from tests.faults import harm
 from tests.formats.otlp.spans import TRACE, body, read, root, span, tool
 from tests.formats.otlp.test_wire import encoded, export, field
 from tests.support.events import end, message, model_call, new_id
@@ -31,7 +32,8 @@ GZIP, PROTOBUF = {"Content-Encoding": "gzip"}, {"Content-Type": "application/x-p
 def stack(make_module_stack):
     stack = make_module_stack()
     web = psutil.Process(stack.pid_of("web"))
-    web.rlimit(resource.RLIMIT_DATA, (web.memory_info().data + HEADROOM,) * 2)
+    for process in (web, harm.control(stack)):
+        process.rlimit(resource.RLIMIT_DATA, (process.memory_info().data + HEADROOM,) * 2)
     yield stack
     assert stack.pid_of("web") == web.pid and "Traceback" not in stack.output
 
