@@ -98,7 +98,7 @@ class LiveConsumer(AsyncJsonWebsocketConsumer):
         if not (news := concerning(notice, {project.pk for project in self._roles})):
             return
         if self._is_board:
-            self._watcher.refresh_within(feed.URGENT_GAP if news["urgent"] else feed.ROUTINE_GAP)
+            self._watcher.refresh_within(0 if news["urgent"] else feed.ROUTINE_GAP)
         elif self._only is None or news["traces"] is None or self._only in news["traces"]:
             await self.send_json({"urgent": news["urgent"]})
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import itertools
 import socket
 
 import pytest
@@ -61,6 +62,30 @@ def test_twenty_boards_take_one_render_for_each_filter(monkeypatch, in_process):
     boards = watch([("", ADMIN)] * 18 + [("", VIEWER), ("q=x", ADMIN)])
     assert boards == [" ADMIN"] * 18 + [" VIEWER", "q=x ADMIN"]
     assert sorted(rendered) == [("", 2), ("q=x", 1)]
+
+
+def test_a_slow_page_gets_the_board_that_it_missed_and_then_the_news_since(monkeypatch, in_process):
+    numbers = itertools.count(1)
+    monkeypatch.setattr(feed, "IDLE_GAP", 600)
+    monkeypatch.setattr(feed, "live_parts", lambda _, viewpoints: dict.fromkeys(viewpoints, str(next(numbers))))
+
+    async def run():
+        boards = [asyncio.Queue(), asyncio.Queue()]
+        quick, slow = watchers = [feed.Watcher(queue.put_nowait) for queue in boards]
+
+        async def next_of(*asking):
+            for watcher in asking:
+                watcher.ask("", ADMIN)
+            return [int(gzip.decompress(await boards[watchers.index(watcher)].get())) for watcher in asking]
+
+        assert await next_of(quick, slow) == [1, 1]
+        quick.refresh_within(0)
+        assert await next_of(quick) == [2]
+        slow.refresh_within(0)
+        assert await next_of(slow) + await next_of(slow) == [2, 3]
+        assert (quick.gap, slow.gap) == (600, 600)
+
+    asyncio.run(run())
 
 
 def test_a_board_that_cannot_be_rendered_is_not_waited_for(monkeypatch, in_process):
