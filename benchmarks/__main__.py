@@ -26,7 +26,7 @@ BENCHMARKS = (
     "scale",
     "upgrade",
 )
-COMPARABLE = ("backlog", "otlp")  # They run in any checkout, and their rows have a `value`.
+COMPARABLE = ("backlog", "otlp", "fleet")  # They run in any checkout, and their rows have a `value`.
 _VERDICTS = {True: "met", False: "missed", None: ""}
 
 

@@ -19,7 +19,7 @@ import uvloop
 from benchmarks import BenchmarkError, Row
 from benchmarks.fleet_boards import SocketBoard, keep_reading, open_board
 from benchmarks.fleet_http import Pool
-from benchmarks.fleet_load import AGENTS, PATIENCE_SECONDS, REQUESTS_A_SECOND, RUNNING, Load, Probe
+from benchmarks.fleet_load import AGENTS, PATIENCE_SECONDS, REQUESTS_A_SECOND, RUNNING, Load, Probe, deciding_events
 from benchmarks.fleet_usage import Usage, usage
 from benchmarks.stack import Stack, running_stack
 
@@ -61,7 +61,7 @@ def run(minutes: float = MINUTES, port: int | None = None) -> Iterator[Row]:
             load, steady, flooded = uvloop.run(_measure(stack, minutes * 60))
         except* BenchmarkError as errors:
             raise errors.exceptions[0] from None
-    name = "Fleet" if minutes >= MINUTES else f"Fleet (SHORT RUN, {steady.seconds:.0f} s)"
+    name = "Fleet" if minutes >= MINUTES else f"Fleet (SHORT RUN, {60 * minutes:.0f} s)"
     yield from _phase_rows(name, load, steady)
     yield from _lasting_rows(name, steady, is_short=minutes < MINUTES)
     yield from _phase_rows(f"{name} and a flood", load, flooded, is_flooded=True)
@@ -70,11 +70,11 @@ def run(minutes: float = MINUTES, port: int | None = None) -> Iterator[Row]:
 
 
 async def _measure(stack: Stack, seconds: float) -> tuple[Load, Phase, Phase]:
-    port = urlsplit(stack.url).port or 80
+    port, deciding = urlsplit(stack.url).port or 80, deciding_events()
     operator = Pool(port, {"Authorization": f"Bearer {stack.operator_key}", "Content-Type": "application/json"})
     db = await psycopg.AsyncConnection.connect(stack.environment["DATABASE_URL"], autocommit=True)
     async with db, open_board(stack) as page, asyncio.TaskGroup() as tasks:
-        load = Load(port, stack.agent_key, operator, tasks)
+        load = Load(port, stack.agent_key, operator, tasks, deciding)
         await load.begin()
         await _catch_up(db)
         cookie = "; ".join(f"{each['name']}={each['value']}" for each in await page.context.cookies())
@@ -163,7 +163,7 @@ def latency(measure: str, delays: Sequence[float], target_ms: int) -> Row:
     lost = sum(map(math.isinf, delays))
     result = f"p95 {p95:,.0f} ms, median {median:,.0f} ms, of {len(delays)}"
     result += f"; {lost} not within {PATIENCE_SECONDS} s" if lost else ""
-    return Row(measure, result, f"p95 under {target_ms:,} ms", p95 < target_ms and not lost)
+    return Row(measure, result, f"p95 under {target_ms:,} ms", p95 < target_ms and not lost, p95)
 
 
 def flatness(measure: str, values: Sequence[float], unit: str, slack: float = 0) -> Row:
@@ -193,13 +193,13 @@ def _phase_rows(name: str, load: Load, phase: Phase, is_flooded: bool = False) -
     yield Row(f"{name}: CPU, in cores", _by_part(cores, ".2f"))
     if not is_flooded:
         used = sum(figure for part, figure in cores.items() if part not in ("load", "browser"))
-        yield Row(f"{name}: CPU of the stack", f"{used:.2f} cores", f"{CORES} core", used <= CORES)
+        yield Row(f"{name}: CPU of the stack", f"{used:.2f} cores", f"{CORES} core", used <= CORES, used)
 
 
 def _lasting_rows(name: str, phase: Phase, is_short: bool) -> Iterator[Row]:
     totals = [sum(each.megabytes.values()) for each in phase.usages]
     most = max(totals)
-    yield Row(f"{name}: PSS at its highest", f"{most:,.0f} MB", f"under {MEGABYTES} MB", most < MEGABYTES)
+    yield Row(f"{name}: PSS at its highest", f"{most:,.0f} MB", f"under {MEGABYTES} MB", most < MEGABYTES, most)
     yield Row(f"{name}: PSS at the end, in MB", _by_part(phase.usages[-1].megabytes, ".0f"))
     yield Row(f"{name}: analysis lag", f"median {statistics.median(phase.lags):.2f} s, most {max(phase.lags):.2f} s")
     if is_short:

@@ -4,7 +4,10 @@ import asyncio
 import gzip
 import itertools
 import math
+import os
 import random
+import subprocess
+import tempfile
 import time
 from collections import Counter, deque
 from contextlib import suppress
@@ -15,8 +18,7 @@ import msgspec
 from benchmarks import BenchmarkError, traces
 from benchmarks.fleet_agents import Agent, Run
 from benchmarks.fleet_http import Pool
-from monitor.core.events import clean_event
-from monitor.detection import Engine
+from benchmarks.stack import command, inside
 
 AGENTS = 1_000
 RUNNING = 2_000
@@ -24,6 +26,7 @@ REQUESTS_A_SECOND = 200
 REQUESTS_A_TRACE = (6, 30)  # One every ten seconds, so a trace lasts one to five minutes.
 PROBE_SECONDS = 2  # On average, between two loops that begin. Each is halted later.
 LOOPING = 15  # At any time.
+LOOP_SEEDS = 100
 PATIENCE_SECONDS = 10  # A verdict or a halt that takes longer counts as never having arrived.
 FLOOD_EVENTS = 1_000  # In a request: the most that the SDK sends.
 
@@ -36,8 +39,27 @@ class Probe:
     sent_at: float
 
 
+def deciding_events() -> list[int]:
+    """For each loop's seed, the position at which the checkout's own engine calls it looping."""
+    with tempfile.NamedTemporaryFile(suffix=".jsonl") as log:
+        for seed in range(LOOP_SEEDS):
+            for raw in itertools.islice(itertools.chain([{"kind": "start"}], traces.looping(seed)), 120):
+                log.write(msgspec.json.encode({**raw, "trace_id": str(seed)}) + b"\n")
+        log.flush()
+        argv = command("scan", "--json", "--no-semantic", log.name)
+        scanned = subprocess.run(argv, capture_output=True, check=False, **inside(os.environ))
+    found = {
+        int(trace["trace_id"]): min(indexes)
+        for trace in map(msgspec.json.decode, scanned.stdout.splitlines())
+        if (indexes := [finding["index"] for finding in trace["findings"] if finding["level"] == "looping"])
+    }
+    if len(found) < LOOP_SEEDS:
+        raise BenchmarkError(f"A trace that goes round was not judged to be looping. {scanned.stderr[-200:]!r}")
+    return [found[seed] for seed in range(LOOP_SEEDS)]
+
+
 class Load:
-    def __init__(self, port: int, key: str, operator: Pool, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, port: int, key: str, operator: Pool, tasks: asyncio.TaskGroup, deciding: list[int]) -> None:
         self.agents = [Agent(port, key, number) for number in range(AGENTS)]
         self.acknowledged: list[tuple[float, float]] = []  # When, and how long after the request was due.
         self.verdicts: list[Probe] = []
@@ -49,7 +71,8 @@ class Load:
         self._numbers = itertools.count()
         self._turns: deque[Run] = deque()
         self._hurried: deque[Run] = deque()
-        self._engines: dict[Run, Engine] = {}  # Of the loops not yet decided.
+        self._loops = itertools.cycle(enumerate(deciding))
+        self._undecided: dict[Run, int] = {}  # With the number of events that each has still to send.
         self._looping: deque[Probe] = deque()
 
     async def begin(self) -> None:
@@ -62,7 +85,7 @@ class Load:
         self._chance.shuffle(self._turns)
         for _ in range(LOOPING):
             run = self._loop()
-            while run in self._engines:
+            while run in self._undecided:
                 await run.agent.send(run, self._next_events(run, time.time()))
 
     async def keep_sending(self) -> None:
@@ -104,9 +127,9 @@ class Load:
         return self._add(Run(agent, number, traces.healthy(number), self._chance.randint(*REQUESTS_A_TRACE)))
 
     def _loop(self) -> Run:
-        number = next(self._numbers)
-        run = self._add(Run(self._chance.choice(self.agents), number, traces.looping(number), math.inf))
-        self._engines[run] = Engine()
+        seed, deciding = next(self._loops)
+        run = self._add(Run(self._chance.choice(self.agents), next(self._numbers), traces.looping(seed), math.inf))
+        self._undecided[run] = deciding + 1
         return run
 
     def _add(self, run: Run) -> Run:
@@ -125,15 +148,12 @@ class Load:
 
     def _next_events(self, run: Run, due: float) -> list[traces.Raw]:
         events = run.next_events()
-        if engine := self._engines.get(run):  # The same engine as the server's says which event decides.
-            for event in events:
-                engine.feed(clean_event(event))
-            if any(finding.level == "looping" for finding in engine.take_findings()):
-                del self._engines[run]
+        if run in self._undecided:
+            self._undecided[run] -= len(events)
+            if self._undecided[run] <= 0:
+                del self._undecided[run]
                 self.verdicts.append(Probe(run, due))
                 self._looping.append(self.verdicts[-1])
-            elif engine.position > 300:
-                raise BenchmarkError("A trace that goes round was not judged to be looping.")
         if run.has_ended:
             del run.agent.live[run.trace_id]
             if not run.halted_at:
@@ -146,7 +166,7 @@ class Load:
 
     async def _hurry(self, run: Run) -> None:
         """A trace that goes round takes a turn a second until it is decided."""
-        while run in self._engines:
+        while run in self._undecided:
             self._hurried.append(run)
             await asyncio.sleep(1)
 

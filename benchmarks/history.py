@@ -52,8 +52,12 @@ def fill(db: Database, events: int, oldest: timedelta, newest: timedelta, kept: 
         db.execute("ANALYZE copies")
         described = {"trace_id": "md5(c.id::text)", "workflow": "c.workflow", "version": "c.version"}
         _copy(db, "trace", "o.id", id="c.id", burn="'[]'", metadata=_METADATA, session_id=_SESSION, **described)
-        _copy(db, "eventrow", f"o.position < {kept} AND o.trace_id", trace_id="c.id", part=_PART)
-        for table in ("sharedtext", "analysis", "outline"):
+        if db.execute(_COLUMNS, ["monitor_eventrow"]).rowcount:
+            _copy(db, "eventrow", f"o.position < {kept} AND o.trace_id", trace_id="c.id", part=_PART)
+            _copy(db, "sharedtext", trace_id="c.id")
+        else:  # The first release's database, for `upgrade`.
+            _copy(db, "event", f"o.position < {kept} AND o.trace_id", trace_id="c.id")
+        for table in ("analysis", "outline"):
             _copy(db, table, trace_id="c.id")
         over = "o.last_seen_at + c.last_shift"
         about = {"key": "c.incident", "workflow": "c.workflow", "last_seen_at": over, "resolved_at": over}

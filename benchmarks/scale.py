@@ -6,7 +6,6 @@ import re
 import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -18,7 +17,7 @@ import urllib3
 
 from benchmarks import BenchmarkError, Row, history, traces
 from benchmarks.history import EVENTS_EACH, Database
-from benchmarks.stack import Stack, running_stack
+from benchmarks.stack import Stack, command, inside, running_stack
 from monitor.core import locks
 
 SMALL = 1_000_000
@@ -103,8 +102,8 @@ def run(small: int = SMALL) -> Iterator[Row]:
 
 def _open_partitions(stack: Stack) -> None:
     """Those of a month of busy days, and two with no stretch of time yet, for `_expire`."""
-    command = [sys.executable, "-m", "loopwatch", "shell", "--verbosity=0", "--command", _OPEN]
-    subprocess.run(command, env=os.environ | stack.environment, check=True)
+    argv = command("shell", "--verbosity=0", "--command", _OPEN)
+    subprocess.run(argv, check=True, **inside(os.environ | stack.environment))
 
 
 def page_row(measure: str, milliseconds: float) -> Row:

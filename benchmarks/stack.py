@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -49,6 +49,17 @@ class Stack(NamedTuple):
         return answer.json() if "json" in answer.headers["Content-Type"] else answer.data.decode()
 
 
+def command(*arguments: str) -> list[str]:
+    """`loopwatch ARGS` of the checkout. Run it with the options of `inside`."""
+    own_python = (root := CHECKOUT.get()) / ".venv/bin/python"
+    return [str(own_python) if root != ROOT and own_python.exists() else sys.executable, "-m", "loopwatch", *arguments]
+
+
+def inside(environ: Mapping[str, str]) -> dict[str, Any]:
+    root = CHECKOUT.get()
+    return {"cwd": root, "env": {**environ, "PYTHONPATH": os.pathsep.join(map(str, (root, root / "sdk")))}}
+
+
 @contextmanager
 def running_stack(*options: str, port: int | None = None, variables: dict[str, str] | None = None) -> Iterator[Stack]:
     folder = Path(tempfile.mkdtemp(prefix="loopwatch-benchmark-")).resolve()
@@ -57,14 +68,10 @@ def running_stack(*options: str, port: int | None = None, variables: dict[str, s
     environ = {name: value for name, value in os.environ.items() if name not in ("DATABASE_URL", "REDIS_URL")}
     environ |= {"LOOPWATCH_INIT_PASSWORD": password, "LOOPWATCH_INIT_AGENT_KEY": key, **(variables or {})}
     environ["LOOPWATCH_INIT_OPERATOR_KEY"] = operator_key = secrets.token_hex()
-    root = CHECKOUT.get()
-    environ["PYTHONPATH"] = os.pathsep.join(map(str, (root, root / "sdk")))
-    own_python = root / ".venv/bin/python"
-    python = str(own_python) if root != ROOT and own_python.exists() else sys.executable
-    argv = [python, "-m", "loopwatch", "up", "--port", str(port), "--data-dir", str(folder / "data"), *options]
+    argv = command("up", "--port", str(port), "--data-dir", str(folder / "data"), *options)
     log = folder / "output.log"
     with log.open("w") as output:
-        process = subprocess.Popen(argv, cwd=root, env=environ, stdout=output, stderr=output, stdin=subprocess.DEVNULL)
+        process = subprocess.Popen(argv, stdout=output, stderr=output, stdin=subprocess.DEVNULL, **inside(environ))
     try:
         deadline = time.monotonic() + START_SECONDS
         while "Loopwatch is running" not in log.read_text():
