@@ -77,6 +77,9 @@ def _snapshot_with(keys: list[str], url: str) -> Iterator[str]:
                     " WHERE EXISTS (SELECT FROM monitor_destination) RETURNING id"
                 )
                 rows = [pk for (pk,) in writer.execute(insert, [keys])]
+            if writer.execute("SELECT to_regclass('monitor_eventrow')").fetchone() != (None,):
+                # pg_dump would fail on a partition that is dropped between the snapshot and its own locks.
+                reader.execute("LOCK monitor_eventrow IN ACCESS SHARE MODE")
             [(snapshot,)] = reader.execute("SELECT pg_export_snapshot()")
             if rows:
                 writer.execute("DELETE FROM monitor_backupkey WHERE id = ANY(%s)", [rows])

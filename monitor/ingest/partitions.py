@@ -8,8 +8,9 @@ from datetime import datetime
 
 from django.db import transaction
 
-from monitor.core import sql
+from monitor.core import locks, sql
 from monitor.core.db import Connection
+from monitor.core.locks import Lock
 from monitor.models import EventPartition
 
 LOCK_WAIT_MS = 5_000
@@ -62,14 +63,26 @@ def note_sifted(partition: EventPartition, trace_pk: int) -> None:
     partition.save(update_fields=["sifted_to"])
 
 
+def forget_sifting(but: Collection[EventPartition]) -> None:
+    EventPartition.objects.exclude(pk__in=[one.pk for one in but]).exclude(sifted_to=0).update(sifted_to=0)
+
+
+def erase_from_leaving(trace_pks: Collection[int]) -> None:
+    """Call it under `Lock.EXPIRY`. No statement on the events reaches a partition whose drop waits, but a dump does."""
+    for partition in EventPartition.objects.filter(project_pks=[]):
+        sql.run(f"DELETE FROM {partition.table} WHERE trace_id = ANY(%s::bigint[])", [sql.array(trace_pks)])
+
+
 def drop(partition: EventPartition) -> None:
     """Call it outside a transaction. It gives up if an older reader lasts, as a backup does, and may be repeated."""
+    EventPartition.objects.filter(pk=partition.pk).update(project_pks=[])
     sql.run(f"SET lock_timeout = {LOCK_WAIT_MS}")
     try:
         for (is_begun,) in sql.run(_IS_DETACHING, [partition.table]):
             how = "FINALIZE" if is_begun else "CONCURRENTLY"
             sql.run(f"ALTER TABLE monitor_eventrow DETACH PARTITION {partition.table} {how}")
         with transaction.atomic():
+            locks.take(Lock.EXPIRY)
             sql.run(f"DROP TABLE {partition.table}")
             partition.delete()
     finally:

@@ -342,7 +342,8 @@ async def _place(batch: Batch, locked: _Locked, now: datetime, refused: set[int]
                 entry = _Entry(event, entry.id_hash, msgspec.json.encode(event))
             position = trace.events
             if position >= limits.TEXT_EVENTS_PER_TRACE and (event.kind != "end" or trace.ended_at):
-                entry = _Entry(event, entry.id_hash, msgspec.json.encode(shed(event)))
+                bare = shed(event)
+                entry = _Entry(bare, entry.id_hash, msgspec.json.encode(bare))
             over = trace.add(event, now)
             rows.append(_Row(trace.id, position, entry, [wait.position for wait in over] if over else []))
     return rows

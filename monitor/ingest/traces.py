@@ -7,7 +7,7 @@ import msgspec
 from django.db.models.functions import Collate, Now
 
 from monitor.core import sql
-from monitor.ingest import links
+from monitor.ingest import links, partitions
 from monitor.models import EventRow, Project, SharedText, Trace
 from monitor.models.predicates import HALT, RUNNING
 from monitor.models.trace import Liveness
@@ -21,13 +21,18 @@ _REMOVE_EVENTS = """
     WITH cuts(trace_id, start, stop) AS (SELECT * FROM unnest(%s::bigint[], %s::bigint[], %s::bigint[])), gone AS (
         DELETE FROM monitor_eventrow e USING cuts cut
         WHERE e.trace_id = cut.trace_id AND e.position >= cut.start AND e.position < cut.stop
-    ), unused AS (
-        DELETE FROM monitor_sharedtext t USING cuts cut WHERE t.trace_id = cut.trace_id AND t.last_position < cut.stop
     )
     SELECT trace_id, (
         SELECT received_at FROM monitor_event WHERE trace_id = cut.trace_id AND position >= cut.stop
         ORDER BY position LIMIT 1
     ) FROM cuts cut
+"""
+# One that ingest holds is about to be used again. If not, it goes with the next cut, or in `clear` or `erase`.
+_REMOVE_TEXTS = """
+    DELETE FROM monitor_sharedtext WHERE (trace_id, digest) IN (
+        SELECT trace_id, digest FROM unnest(%s::bigint[], %s::bigint[], %s::bigint[]) AS cut(trace_id, start, stop)
+        JOIN monitor_sharedtext t USING (trace_id) WHERE last_position < stop FOR UPDATE OF t SKIP LOCKED
+    )
 """
 _FIRST_EVENTS = """
     SELECT trace_id, min(position), max(position) + 1 FROM (
@@ -73,24 +78,33 @@ def lock(trace_pks: Collection[int]) -> None:
     list(rows.order_by(Collate("trace_id", "C")).values_list("pk"))
 
 
-def remove_events(cuts: Sequence[tuple[int, int, int]]) -> dict[int, datetime | None]:
+def remove_events(cuts: Sequence[tuple[int, int, int]], *, with_texts: bool = True) -> dict[int, datetime | None]:
     """Each cut is a trace's key and a range of positions. Returns when the oldest event left in each trace arrived."""
     if not cuts:
         return {}
     with sql.by_key():
+        if with_texts:
+            sql.run(_REMOVE_TEXTS, sql.columns(cuts))
         return dict(sql.run(_REMOVE_EVENTS, sql.columns(cuts)))
 
 
 def remove_first_events(trace_pks: Collection[int], most: int) -> int:
-    """From the start of each trace, so that those left have no gap. Returns how many went."""
+    """From the start of each trace, so that those left have no gap. Returns how many went.
+
+    If that is less than `most`, `erase` must follow, and takes the shared texts. Ingest locks a trace before its texts,
+    so whoever took those first would deadlock with it.
+    """
     cuts = sql.run(_FIRST_EVENTS, {"traces": sql.array(trace_pks), "most": most})
-    remove_events(cuts)
-    return sum(stop - start for _, start, stop in cuts)
+    removed: int = sum(stop - start for _, start, stop in cuts)
+    remove_events(cuts, with_texts=removed >= most)
+    partitions.erase_from_leaving(trace_pks)
+    return removed
 
 
 def clear(trace_pks: Collection[int]) -> None:
     """Drop the text that was copied from events which have expired."""
     sql.run(_CLEAR, [list(trace_pks)])
+    SharedText.objects.filter(trace__in=trace_pks).delete()
 
 
 def erase(trace_pks: Collection[int]) -> None:

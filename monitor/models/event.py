@@ -59,7 +59,7 @@ class SharedText(models.Model):
 class EventPartition(models.Model):
     """Has the events that these projects got in one stretch of time, so that retention can drop them at once."""
 
-    project_pks = ArrayField(models.BigIntegerField())
+    project_pks = ArrayField(models.BigIntegerField())  # Empty once its drop has begun, which cannot be undone.
     since = models.DateTimeField()
     until = models.DateTimeField()
     sifted_to = models.BigIntegerField(default=0)  # No trace up to this key has an event here that must outlast it.

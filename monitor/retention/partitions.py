@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 
 from django.db import OperationalError, transaction
 from django.utils import timezone
-from psycopg.errors import LockNotAvailable
+from psycopg.errors import DeadlockDetected, LockNotAvailable
 
 from monitor.core import locks, sql
 from monitor.core.choices import InForce
@@ -64,8 +64,10 @@ def open_next(settings: Settings) -> None:
 
 
 def due(settings: Settings) -> list[EventPartition]:
+    """First the one whose drop has begun, since Postgres detaches one at a time."""
     now = timezone.now()
-    return [partition for partition, period in _kept_for(settings) if partition.until + period <= now]
+    found = [partition for partition, period in _kept_for(settings) if partition.until + period <= now]
+    return sorted(found, key=lambda partition: bool(partition.project_pks))
 
 
 def awaited(settings: Settings) -> dict[int, datetime]:
@@ -84,9 +86,11 @@ def drop_due(settings: Settings) -> None:
     """Work for one turn. It may end or die anywhere."""
     deadline = time.monotonic() + SECONDS_PER_TURN
     sparing = [project.pk for project, one in settings.items() if one.kept_with_finding_for != one.kept_for]
+    doomed = due(settings)
+    partitions.forget_sifting(but=doomed)  # One whose period has grown may have more to keep when it is due again.
     with _unless_locked():
-        for partition in due(settings):
-            for _ in _sift(partition, sparing):
+        for partition in doomed:
+            for _ in _sift(partition, sparing) if partition.project_pks else ():
                 if time.monotonic() > deadline:
                     return
             partitions.drop(partition)
@@ -102,7 +106,7 @@ def _kept_for(settings: Settings) -> Iterator[tuple[EventPartition, timedelta]]:
     for partition in EventPartition.objects.order_by("since"):
         its_own = [periods.get(pk) for pk in partition.project_pks]
         if all(its_own):
-            yield partition, max(filter(None, its_own))
+            yield partition, max(filter(None, its_own), default=timedelta())
 
 
 def _sift(partition: EventPartition, sparing: list[int]) -> Iterator[None]:
@@ -134,5 +138,5 @@ def _unless_locked() -> Iterator[None]:
     try:
         yield
     except OperationalError as error:
-        if not isinstance(error.__cause__, LockNotAvailable):
+        if not isinstance(error.__cause__, LockNotAvailable | DeadlockDetected):
             raise

@@ -1,12 +1,16 @@
 from itertools import count
 
+import psycopg
 import pytest
+from django.db import transaction
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from loopwatch.database import conninfo
 from monitor import pipeline
+from monitor.core import limits, sql
 from monitor.core.events import clean_event
-from monitor.ingest import texts
+from monitor.ingest import texts, traces
 from monitor.models import EventRow, SharedText, StoredEvent
 from tests.support.events import failing_calls, message
 from tests.support.incidents import analysed
@@ -68,3 +72,31 @@ def test_a_text_goes_with_the_last_event_that_has_it():
     pipeline.expire()
     assert (positions(trace), holding("Zanzibar")) == ([5], set())
     assert read(store(message("t", LONG)))[-1].content == LONG
+
+
+def test_a_repeated_text_is_not_stored_past_the_limit_of_a_trace(monkeypatch):
+    monkeypatch.setattr(limits, "TEXT_EVENTS_PER_TRACE", 0)
+    trace = store(*failing_calls("t", 4, args={"note": LONG}))
+    assert ([event.shed for event in read(trace)], holding("Zanzibar")) == ([True] * 4, set())
+
+
+def test_ingest_does_not_wait_for_an_erasure_that_is_about_to_wait_for_ingest():
+    trace = store(*[message("t", LONG)] * 3)
+    with transaction.atomic(), psycopg.connect(conninfo()) as ingest:
+        assert traces.remove_first_events([trace.pk], 10) == 3
+        assert ingest.execute("SELECT FROM monitor_sharedtext FOR NO KEY UPDATE NOWAIT").rowcount == 1
+
+
+def test_retention_does_not_wait_for_a_text_that_ingest_holds_and_then_gives_up():
+    trace = analysed(*[message("t", LONG)] * 3)
+    age(days=31)
+    with psycopg.connect(conninfo()) as ingest:
+        ingest.execute("SELECT FROM monitor_sharedtext, monitor_trace FOR NO KEY UPDATE")
+        sql.run("SET lock_timeout = '5s'")
+        try:
+            pipeline.expire()
+        finally:
+            sql.run("RESET lock_timeout")
+    age(minutes=2)
+    pipeline.expire()
+    assert (positions(trace), holding("Zanzibar")) == ([], set())

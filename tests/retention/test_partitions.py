@@ -1,11 +1,12 @@
+from contextlib import contextmanager
 from datetime import timedelta
 
-import psycopg
 import pytest
 from django.db.models import F
 from django.utils import timezone
 
 from loopwatch.database import conninfo
+from loopwatch.stack.backup import _snapshot_with
 from monitor import pipeline
 from monitor.actions.settings import configure
 from monitor.baselines import rollups
@@ -40,14 +41,22 @@ def exists(partition):
     return sql.run("SELECT to_regclass(%s) IS NOT NULL", [partition.table])[0][0]
 
 
+@contextmanager
+def backup():
+    """From the moment of its snapshot."""
+    with pytest.MonkeyPatch.context() as patch, _snapshot_with([], conninfo()):
+        patch.setattr(partitions, "LOCK_WAIT_MS", 100)
+        yield
+
+
 @pytest.fixture
 def deleted(monkeypatch):
     """How many events have been deleted as rows."""
     counts, remove = [], traces.remove_events
 
-    def counting(cuts):
+    def counting(cuts, **options):
         before = EventRow.objects.count()
-        oldest = remove(cuts)
+        oldest = remove(cuts, **options)
         counts.append(before - EventRow.objects.count())
         return oldest
 
@@ -168,13 +177,11 @@ def test_each_project_keeps_its_own_period_when_one_changes_it(days, goes_after)
     assert (gone[ours], gone.get(theirs), exists(day)) == (31, goes_after, not days)
 
 
-def test_a_backup_delays_the_drop_and_neither_ingest_nor_a_reader_waits(monkeypatch):
-    monkeypatch.setattr(partitions, "LOCK_WAIT_MS", 100)
+def test_a_backup_delays_the_drop_and_neither_ingest_nor_a_reader_waits():
     day = begin_day()
     old = analysed(message("old"))
     age(days=31)
-    with psycopg.connect(conninfo()) as backup:
-        backup.execute("LOCK monitor_eventrow IN ACCESS SHARE MODE")
+    with backup():
         for _ in range(2):
             pipeline.expire()
             assert exists(day) and positions(analysed(message("new")))
@@ -182,6 +189,55 @@ def test_a_backup_delays_the_drop_and_neither_ingest_nor_a_reader_waits(monkeypa
         assert parts(store(message("newer"))) == [following.pk]
     pipeline.expire()
     assert (positions(old), exists(day)) == ([], False)
+
+
+def test_a_drop_that_has_begun_is_finished_though_the_period_has_grown():
+    day = begin_day()
+    analysed(message("t"))
+    age(days=31)
+    with backup():
+        pipeline.expire()
+    configure(by("ada"), {"retention_days": 0})
+    pipeline.expire()
+    assert not exists(day)
+
+
+def test_a_drop_that_has_begun_goes_before_that_of_an_older_partition():
+    slow = Project.objects.create(slug="slow", name="Slow")
+    configure(by("ada", slow), {"retention_days": 32})
+    older, newer = begin_day(slow), begin_day()
+    age(days=31)
+    with backup():
+        pipeline.expire()
+    age(days=2)
+    pipeline.expire()
+    assert (exists(older), exists(newer)) == (False, False)
+
+
+def test_a_partition_that_gets_more_time_is_sifted_afresh(monkeypatch):
+    monkeypatch.setattr(policy, "SECONDS_PER_TURN", 0)
+    day = begin_day()
+    looping = analysed(*failing_calls("t"))
+    age(days=31)
+    pipeline.expire()
+    configure(by("ada"), {"retention_days": 40, "finding_retention_days": 90})
+    pipeline.expire()
+    age(days=10)
+    for _ in range(2):
+        pipeline.expire()
+    assert (parts(looping), exists(day)) == ([0] * 8, False)
+
+
+def test_an_erasure_reaches_a_partition_whose_drop_waits(admin_client):
+    day = begin_day()
+    analysed(message("theirs", "narwhal"), message("other", "walrus"))
+    age(days=31)
+    with backup():
+        pipeline.expire()
+        analysed(erasure.start("theirs", "zebrafish"))
+        admin_client.post("/erasures/new/?metadata_key=customer&metadata_value=zebrafish", {"reason": "Asked."})
+        erasure.finish()
+    assert sql.run(f"SELECT body::json ->> 'content' FROM {day.table}") == [("walrus",)]
 
 
 def test_rows_are_deleted_after_all_if_their_partition_cannot_be_dropped(monkeypatch):

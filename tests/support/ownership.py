@@ -30,7 +30,8 @@ _TABLES = {
 }
 OWNERS = {f"monitor_{table}": f"monitor.{owner}" for owner, tables in _TABLES.items() for table in tables.split()}
 
-_WRITE = re.compile(r'\b(?:INSERT INTO|UPDATE|DELETE FROM|COPY)\s+"?(monitor_\w+)')
+# A partition counts as its table.
+_WRITE = re.compile(r'\b(?:INSERT INTO|UPDATE|DELETE FROM|COPY)\s+"?(monitor_\w*[a-z])')
 _LOCK = re.compile(r"pg_advisory_xact_lock\((\d+), (\d+)\)")
 _PLUMBING = ("monitor.core.sql", "monitor.core.locks", "monitor.core.mentions")
 _faults = []
