@@ -55,10 +55,12 @@ class Fork:
 
 
 def stop() -> None:
-    """Once every other child has ended. The process that forks would outlast this one by a moment."""
-    for child in psutil.Process().children():
-        child.kill()
-        child.wait()
+    """Once every part has ended. The process that forks, and its helper, would outlast this one by a moment."""
+    for child in psutil.Process().children():  # A shell may have left others, such as a `tee` or a tunnel.
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if sys.platform == "linux" and "from multiprocessing." in " ".join(child.cmdline()):
+                child.kill()
+                os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)  # Since 3.12.10, Python insists on reaping.
 
 
 def _run(argv: Sequence[str], env: Mapping[str, str], group: int, output: Connection) -> None:

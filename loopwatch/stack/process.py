@@ -71,7 +71,8 @@ def start_guard(stop_signal: signal.Signals) -> subprocess.Popen[bytes]:
 
 def _start(program: Program, group: int) -> "subprocess.Popen[str] | Fork":
     if program.may_fork and sys.platform == "linux":
-        return Fork(list(map(str, program.argv)), program.cwd, program.env or {}, group)
+        with suppress(OSError):  # Its socket is in the temporary folder, which may have been cleaned.
+            return Fork(list(map(str, program.argv)), program.cwd, program.env or {}, group)
     return subprocess.Popen(
         program.argv,
         cwd=program.cwd,
@@ -102,9 +103,12 @@ class Process:
             self._guard.communicate()
             raise StackError(f"Cannot start {program.name}: {error}") from error
         self._lifeline.write(str(self._child.pid).encode())
+        created = 0.0
+        with suppress(psutil.NoSuchProcess):  # A fork that ends at once is reaped at once.
+            created = psutil.Process(self._child.pid).create_time()
         self.identity = {
             "pid": self._child.pid,
-            "created": psutil.Process(self._child.pid).create_time(),
+            "created": created,
             "group": self._guard.pid,
             "signal": program.stop_signal.value,
         }

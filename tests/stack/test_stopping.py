@@ -71,3 +71,23 @@ def test_ctrl_c_leaves_nothing_running(own):
     assert not alive(family)
     assert "Traceback" not in own.output
     assert "needs the database" in own.manage("changepassword", "admin", check=False).stderr
+
+
+def test_it_ends_only_what_it_started_and_needs_no_temporary_file(reused, monkeypatch):
+    reused.stop()
+    monkeypatch.setattr(reused, "command", ("sh", "-c", 'sleep 600 & exec "$@"', "sh", *reused.command))
+    monkeypatch.setitem(reused.environ, "TMPDIR", str(reused.scratch))
+    [inherited] = [process for process in descendants(reused.start()) if process.name() == "sleep"]
+    try:
+        [folder] = reused.scratch.glob("pymp-*")
+        for path in folder.iterdir():
+            path.unlink()
+        pid = reused.pid_of("scheduler")
+        os.kill(pid, signal.SIGKILL)
+        until(lambda: reused.pid_of("scheduler") != pid)
+        family = descendants(reused)
+        assert reused.stop() == 0
+        assert alive(family) == [inherited]
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            inherited.kill()
