@@ -10,6 +10,7 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
@@ -57,27 +58,37 @@ def _configure(part: str, host: str, port: int) -> uvicorn.Config:
 
 
 def _serve_web(host: str, port: int, folder: Path | None) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):  # While the code loads, and when uvicorn raises it again at its end.
+        signal.signal(number, signal.default_int_handler)
     ours, theirs = socket.socketpair()
     config = _configure("web", host, port)
     import_from_string(config.app)  # Before the forks, which share it.
     control = _context.Process(target=_serve_control, args=[host, port, folder, theirs, ours])
     control.start()
-    theirs.close()
-    os.nice(5)  # Like the workers: on a busy machine, a halt goes first.
-    import_from_string("monitor.web.renderers:children").start(_context)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # uvicorn raises it again once it has stopped.
     try:
-        with ours, suppress(KeyboardInterrupt):
-            SharingServer(config, "web", ours, folder).run()
-            sys.exit("The process that takes the polls has ended.")
+        theirs.close()
+        os.nice(5)  # Like the workers: on a busy machine, a halt goes first.
+        import_from_string("monitor.web.renderers:children").start(_context)
+        SharingServer(config, "web", ours, folder).run()
+        sys.exit("The process that takes the polls has ended.")
     finally:
-        for child in set(multiprocessing.active_children()) - {control}:  # Leaving would wait for them.
-            child.kill()
+        ours.close()
+        _kill_children(control)
+        control.join()
 
 
 def _serve_control(host: str, port: int, folder: Path | None, ours: socket.socket, theirs: socket.socket) -> None:
     theirs.close()
-    _serve(SharingServer(_configure("web", host, port), "control", ours, folder))
+    try:
+        _serve(SharingServer(_configure("web", host, port), "control", ours, folder))
+    finally:
+        _kill_children()
+
+
+def _kill_children(*spared: BaseProcess) -> None:
+    """Leaving would wait for them, and they for this process."""
+    for child in set(multiprocessing.active_children()).difference(spared):
+        child.kill()
 
 
 def _serve(server: uvicorn.Server) -> None:
@@ -91,7 +102,8 @@ def main(part: str, host: str, port: str, folder: str = "") -> None:
     _allow_many_sockets()
     shared = Path(folder) if folder else None
     if part == "web":
-        _serve_web(host, int(port), shared)
+        with suppress(KeyboardInterrupt):
+            _serve_web(host, int(port), shared)
     else:
         config = _configure(part, host, int(port))
         _serve(SharingServer(config, "gateway", None, shared) if shared else uvicorn.Server(config))

@@ -47,6 +47,7 @@ class Children:
 
 def _prepare() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the web process, with which this one ends.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     gc.disable()  # What is loaded stays, so the collector would search it in vain.
     django.setup()

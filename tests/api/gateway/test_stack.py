@@ -6,7 +6,7 @@ import signal
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import psutil
@@ -16,6 +16,7 @@ import urllib3
 from tests.api.gateway.support import searching
 from tests.faults import harm
 from tests.frameworks.host import NO_TELEMETRY, python_of
+from tests.stack.checks import alive, assert_works
 from tests.support.events import message
 from tests.support.model_server import ModelServer
 from tests.support.waiting import until
@@ -74,6 +75,18 @@ def test_one_connection_serves_both_processes_in_turn(stack):
         for byte in b"GET /gateway/ HTTP/1.1\r\nHost: x\r\n\r\n":
             slow.send(bytes([byte]))
         assert slow.recv(100).startswith(b"HTTP/1.1 200")
+
+
+def test_events_on_the_gateways_connection_are_not_refused_for_good_while_the_web_part_is_down(stack):
+    with closing(urllib3.connection.HTTPConnection("127.0.0.1", stack.port, timeout=30)) as connection:
+        connection.request("GET", "/gateway/")
+        assert connection.getresponse().status == 200
+        family = harm.family(stack, "web")
+        with harm.down(stack, "web"), pytest.raises(ConnectionError):
+            until(lambda: not alive(family))
+            connection.request("POST", "/api/v1/events")
+            connection.getresponse()
+    assert_works(stack)
 
 
 def test_neither_process_needs_the_other(stack):
