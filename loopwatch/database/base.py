@@ -32,6 +32,12 @@ class DatabaseWrapper(base.DatabaseWrapper):
     def wrap_database_errors(self) -> DatabaseErrorWrapper:
         return _Errors(self)
 
+    def _configure_connection(self, connection: Any) -> bool:
+        """Compiling a query over the events' partitions takes fifty times as long as running it."""
+        super()._configure_connection(connection)  # type: ignore[misc]
+        connection.execute("SET jit = off")
+        return True  # Django then commits, if it must.
+
     def get_new_connection(self, conn_params: Any) -> Any:
         if not (pool := self.pool):
             return super().get_new_connection(conn_params)

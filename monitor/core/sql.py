@@ -7,7 +7,7 @@ from typing import Any
 from django.db import connection, transaction
 from django.db.models.expressions import RawSQL
 
-_OTHER_PLANS = ("jit", "enable_seqscan", "enable_hashjoin", "enable_mergejoin")
+_OTHER_PLANS = ("enable_seqscan", "enable_hashjoin", "enable_mergejoin")
 
 
 def run(statement: str, parameters: Any = None) -> list[Any]:

@@ -5,6 +5,8 @@ from django.db import migrations, models
 
 from monitor.migrations._locks import lock
 
+# Each text is looked up by its whole key. With `= ANY`, Postgres 15 reads all of a trace's texts for each event.
+# None is left for expired events that a restore has brought back, until the drop of their partition is finished.
 _PARTITION = """
 ALTER TABLE monitor_event RENAME TO monitor_eventrow_0;
 CREATE TABLE monitor_eventrow (LIKE monitor_eventrow_0 INCLUDING DEFAULTS) PARTITION BY LIST (part);
@@ -13,8 +15,9 @@ ALTER TABLE monitor_eventrow_0 DROP CONSTRAINT IF EXISTS in_part_0;
 
 CREATE VIEW monitor_event AS
 SELECT trace_id, position, id_hash, received_at, kind, CASE WHEN texts IS NULL THEN body ELSE left(body, -1) || (
-    SELECT string_agg(member, '' ORDER BY left(member, 3) COLLATE "C") FROM monitor_sharedtext
-    WHERE trace_id = e.trace_id AND digest = ANY(texts)
+    SELECT coalesce(
+        string_agg((SELECT member FROM monitor_sharedtext WHERE trace_id = e.trace_id AND digest = one), ''), ''
+    ) FROM unnest(texts) one
 ) || '}' END AS body FROM monitor_eventrow e;
 """
 _JOIN = """

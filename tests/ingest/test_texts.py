@@ -100,3 +100,9 @@ def test_retention_does_not_wait_for_a_text_that_ingest_holds_and_then_gives_up(
     age(minutes=2)
     pipeline.expire()
     assert (positions(trace), holding("Zanzibar")) == ([], set())
+
+
+def test_an_expired_event_that_is_restored_without_its_text_can_be_read():
+    trace = store(*[message("t", LONG)] * 3)
+    SharedText.objects.all().delete()
+    assert [event.content for event in read(trace)] == [LONG, LONG, None]

@@ -2,6 +2,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 import pytest
+from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
@@ -258,3 +259,10 @@ def test_an_erasure_takes_a_trace_from_every_partition_and_no_other(admin_client
     admin_client.post("/erasures/new/?metadata_key=customer&metadata_value=zebrafish", {"reason": "Asked."})
     erasure.finish()
     assert (positions(theirs), positions(other), holding("narwhal")) == ([], [0, 1], set())
+
+
+def test_no_query_is_compiled_whatever_the_server_is_set_to():
+    with transaction.atomic():
+        with sql.by_key():
+            pass
+        assert sql.run("SELECT setting, source FROM pg_settings WHERE name = 'jit'") == [("off", "session")]
