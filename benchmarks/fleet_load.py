@@ -41,9 +41,10 @@ class Probe:
 
 def deciding_events() -> list[int]:
     """For each loop's seed, the position at which the checkout's own engine calls it looping."""
+    start: traces.Raw = {"kind": "start"}
     with tempfile.NamedTemporaryFile(suffix=".jsonl") as log:
         for seed in range(LOOP_SEEDS):
-            for raw in itertools.islice(itertools.chain([{"kind": "start"}], traces.looping(seed)), 120):
+            for raw in (start, *itertools.islice(traces.looping(seed), 120)):
                 log.write(msgspec.json.encode({**raw, "trace_id": str(seed)}) + b"\n")
         log.flush()
         argv = command("scan", "--json", "--no-semantic", log.name)

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
+from weakref import WeakSet
 
 from django.db import OperationalError
 from django.db.backends.postgresql import base
@@ -11,6 +12,8 @@ from psycopg import InternalError, IsolationLevel
 from psycopg_pool import PoolTimeout
 
 from loopwatch.database import has_hung_up, is_outage, is_read_only, note_failure, waits_for
+
+_without_jit: WeakSet[Any] = WeakSet()  # The pool hands each out many times.
 
 
 class _Errors(DatabaseErrorWrapper):
@@ -32,11 +35,12 @@ class DatabaseWrapper(base.DatabaseWrapper):
     def wrap_database_errors(self) -> DatabaseErrorWrapper:
         return _Errors(self)
 
-    def _configure_connection(self, connection: Any) -> bool:
+    def init_connection_state(self) -> None:
         """Compiling a query over the events' partitions takes fifty times as long as running it."""
-        super()._configure_connection(connection)  # type: ignore[misc]
-        connection.execute("SET jit = off")
-        return True  # Django then commits, if it must.
+        super().init_connection_state()
+        if self.connection not in _without_jit:
+            self.connection.execute("SET jit = off")
+            _without_jit.add(self.connection)
 
     def get_new_connection(self, conn_params: Any) -> Any:
         if not (pool := self.pool):

@@ -30,7 +30,7 @@ EMBEDDINGS_PER_ROUND = 24  # Each takes about 6 ms. Only the rounds with the mod
 EMBEDDINGS_PER_TRACE = 16
 
 # A wait for a lock must end before the task's time limit, which would count against the traces.
-_BEGIN = f"SELECT set_config('jit', 'off', true), set_config('lock_timeout', '10s', true), {idle_limit(40)}"
+_BEGIN = f"SELECT set_config('lock_timeout', '10s', true), {idle_limit(40)}"
 # A trace that is being removed is locked, or gone. Once it is locked here, its removal waits for the commit.
 _LOCK = """
     SELECT trace_id, cursor, state, is_rebuilding, stepped, failure,

@@ -40,8 +40,7 @@ class Claim(NamedTuple):
 # The lease covers the moment until the round locks the rows. A trace that another worker has taken since the line was
 # read is left out.
 _CLAIM = f"""
-    {locks.statement(Lock.CLAIMS)}; SET LOCAL synchronous_commit = off; SET LOCAL jit = off;
-    SET LOCAL enable_seqscan = off;
+    {locks.statement(Lock.CLAIMS)}; SET LOCAL synchronous_commit = off; SET LOCAL enable_seqscan = off;
     WITH free AS (
         SELECT trace_id, until, place, strikes
         FROM unnest(%s::bigint[], %s::bigint[], %s::bigint[]) WITH ORDINALITY AS seat(trace_id, cursor, until, place),

@@ -32,7 +32,7 @@ _END = """(
 # A trace that has had a turn goes to the back. Each waiting event counts as 10 ms less of waiting, up to 10 s, so small
 # backlogs come first.
 _READ = f"""
-    SET LOCAL jit = off; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
+    SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
     WITH RECURSIVE keys(pk) AS (
         SELECT min(key_pk) FROM monitor_backlog WHERE wants_model = %(with_model)s
         UNION ALL SELECT (SELECT min(key_pk) FROM monitor_backlog WHERE wants_model = %(with_model)s AND key_pk > pk)

@@ -107,7 +107,7 @@ def recount(trace_pks: Iterable[int]) -> None:
 def exclusive() -> Iterator[None]:
     """A transaction in which nobody else writes roll-ups or baselines."""
     with transaction.atomic():
-        sql.run(f"{locks.statement(Lock.ROLLUPS)}; SET LOCAL jit = off")
+        sql.run(locks.statement(Lock.ROLLUPS))
         yield
 
 

@@ -109,7 +109,6 @@ def last_heartbeat(trace: Trace) -> datetime | None:
 
 def _read(query: str, project: Project, parameter: Any) -> list[_Run]:
     with transaction.atomic(savepoint=False), connection.cursor() as db:
-        db.execute("SET LOCAL jit = off")  # For a large fleet Postgres would compile this query at every check.
         db.execute(f"SELECT coalesce(json_agg(run), '[]')::text FROM ({query}) run", [project.pk, parameter])
         return msgspec.json.decode(db.fetchone()[0], type=list[_Run])
 

@@ -73,7 +73,7 @@ def _locked() -> Iterator[None]:
         locks.take(Lock.REPORT)
         # Compiling the count takes longer than running it. And after a burst, old statistics call a table small,
         # which would then be read whole for each trace.
-        db.execute("SET LOCAL jit = off; SET LOCAL enable_seqscan = off")
+        db.execute("SET LOCAL enable_seqscan = off")
         yield
 
 
