@@ -9,7 +9,6 @@ from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
-from django.db import connection, transaction
 
 from monitor.core import sql, statuses
 from monitor.liveness.clock import Clock
@@ -108,9 +107,8 @@ def last_heartbeat(trace: Trace) -> datetime | None:
 
 
 def _read(query: str, project: Project, parameter: Any) -> list[_Run]:
-    with transaction.atomic(savepoint=False), connection.cursor() as db:
-        db.execute(f"SELECT coalesce(json_agg(run), '[]')::text FROM ({query}) run", [project.pk, parameter])
-        return msgspec.json.decode(db.fetchone()[0], type=list[_Run])
+    [(runs,)] = sql.run(f"SELECT coalesce(json_agg(run), '[]')::text FROM ({query}) run", [project.pk, parameter])
+    return msgspec.json.decode(runs, type=list[_Run])
 
 
 def _judge(run: _Run, timeouts: Timeouts, clock: Clock) -> _Run:
