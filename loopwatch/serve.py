@@ -4,7 +4,6 @@ The web part is two processes on one port: see `handover`. With a folder, the ga
 """
 
 import multiprocessing
-import os
 import resource
 import signal
 import socket
@@ -67,7 +66,6 @@ def _serve_web(host: str, port: int, folder: Path | None) -> None:
     control.start()
     try:
         theirs.close()
-        os.nice(5)  # Like the workers: on a busy machine, a halt goes first.
         import_from_string("monitor.web.renderers:children").start(_context)
         SharingServer(config, "web", ours, folder).run()
         sys.exit("The process that takes the polls has ended.")
