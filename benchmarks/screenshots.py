@@ -23,6 +23,7 @@ def main() -> None:
         page.screenshot(path=IMAGES / "board.png")
 
         page.emulate_media(color_scheme="dark")
+        page.set_viewport_size({"width": 1280, "height": 1100})  # Down to the end of the graph.
         page.locator("#trouble [data-trace-id]").filter(has_text="goodbyes").get_by_role("link").first.click()
         page.wait_for_timeout(5_000)
         page.screenshot(path=IMAGES / "trace.png")
