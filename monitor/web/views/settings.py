@@ -51,7 +51,11 @@ class SettingsForm(forms.Form):
         label="Text",
         help_text="Without it only exact repeats are found, and caps and blocks by metadata do not work.",
     )
-    retention_days = _whole("retention_days", "Days to keep events", "0 keeps them for ever. Totals and findings stay.")
+    retention_days = _whole(
+        "retention_days",
+        "Days to keep events",
+        "0 keeps them for ever. A busy project’s may stay a thirtieth longer. Totals and findings stay.",
+    )
     finding_retention_days = _whole(
         "finding_retention_days",
         "Days if the trace had a finding",
