@@ -26,6 +26,7 @@ from benchmarks import BenchmarkError, Row
 from benchmarks.gateway_model import PACE_SECONDS, SLOW_WORDS
 from benchmarks.stack import Stack, running_stack
 from benchmarks.traces import prose
+from loopwatch.stack.folder import DataFolder
 from loopwatch.stack.ports import free_port
 
 SMALL_CALLS = 200
@@ -113,7 +114,8 @@ def _spread(times: Sequence[float]) -> str:
 
 
 def _open_streams(stack: Stack, way: _Way, chance: random.Random) -> Iterator[Row]:
-    [process] = [one for one in psutil.Process(stack.pid).children(recursive=True) if "gateway" in one.cmdline()]
+    children = DataFolder(Path(stack.environment["LOOPWATCH_DATA_DIR"])).recorded()["children"]
+    process = psutil.Process(children["gateway"]["pid"])
     shared = _history(chance, STREAM_HISTORY_BYTES)[2:]
     bodies = [_body("slow", _history(chance, 0) + shared) for _ in range(STREAMS)]
     before = process.memory_info().rss / 1e6

@@ -183,11 +183,11 @@ def _expire(db: Database, events: int, is_dropped: bool) -> tuple[float, float]:
             history.fill(db, events, *_EXPIRED)
         settle(db)
     wait(db, f"SELECT NOT ({_IS_EXPIRING})")
-    began, written = time.perf_counter(), ask(db, _WAL)
+    began, written, left = time.perf_counter(), ask(db, _WAL), ask(db, _DUE)
     wait(db, _DUE)
     seconds, written = time.perf_counter() - began, ask(db, _WAL) - written
-    if ask(db, "SELECT count(*) FROM monitor_event WHERE received_at < now() - interval '30 days'"):
-        raise BenchmarkError("Retention left old events.")
+    if not left or ask(db, "SELECT count(*) FROM monitor_event WHERE received_at < now() - interval '30 days'"):
+        raise BenchmarkError("Retention was over before it could be timed, or left old events.")
     return events / seconds, written / events
 
 
