@@ -29,10 +29,7 @@ class Fork:
         reading, writing = _context.Pipe(duplex=False)
         self._process = _context.Process(target=_run, args=[argv, env, group, writing])
         with reading, writing, contextlib.chdir(cwd):
-            try:
-                self._process.start()
-            except EOFError:
-                raise OSError("its code could not be loaded") from None
+            self._process.start()
             self.stdout = open(os.dup(reading.fileno()), errors="replace")  # noqa: SIM115
         assert self._process.pid
         self.pid = self._process.pid

@@ -11,9 +11,14 @@ signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 import_module("setproctitle").getproctitle()  # It finds the title by the environment, which must not have changed.
 gc.disable()
-for module in ("celery.bin.celery", "celery.apps.worker", "kombu.transport.redis", "loopwatch.handover"):
-    import_module(module)
-for module in ("loopwatch.asgi", "monitor.tasks"):
+for module in (
+    "celery.bin.celery",
+    "celery.apps.worker",
+    "kombu.transport.redis",
+    "loopwatch.handover",
+    "loopwatch.asgi",
+    "monitor.tasks",
+):
     import_module(module)
 gc.freeze()  # The collector would write to every loaded object, and so copy the pages that the parts share.
 gc.enable()

@@ -71,7 +71,8 @@ def start_guard(stop_signal: signal.Signals) -> subprocess.Popen[bytes]:
 
 def _start(program: Program, group: int) -> "subprocess.Popen[str] | Fork":
     if program.may_fork and sys.platform == "linux":
-        with suppress(OSError):  # Its socket is in the temporary folder, which may have been cleaned.
+        # The process that forks may have died, or its socket been cleaned out of the temporary folder.
+        with suppress(EOFError, OSError):
             return Fork(list(map(str, program.argv)), program.cwd, program.env or {}, group)
     return subprocess.Popen(
         program.argv,

@@ -60,6 +60,11 @@ class InForce:
     def kept_with_finding_for(self) -> timedelta | None:
         return _period(self.finding_retention_days)
 
+    @property
+    def spares_findings(self) -> bool:
+        """Whether a trace that had a finding outlasts the others."""
+        return self.kept_with_finding_for != self.kept_for
+
     @contextmanager
     def applied(self) -> Iterator[None]:
         """Events are masked and priced by these inside it, also in the tasks and `to_thread` calls begun there."""

@@ -71,8 +71,7 @@ def _is_in_another_zone() -> bool:
 def _locked() -> Iterator[None]:
     with transaction.atomic(), connection.cursor() as db:
         locks.take(Lock.REPORT)
-        # Compiling the count takes longer than running it. And after a burst, old statistics call a table small,
-        # which would then be read whole for each trace.
+        # After a burst, old statistics call a table small, which would then be read whole for each trace.
         db.execute("SET LOCAL enable_seqscan = off")
         yield
 

@@ -108,7 +108,7 @@ def _queues(settings: dict[Project, InForce]) -> list[_Queue]:
         usual, longer = in_force.kept_for, in_force.kept_with_finding_for
         if usual:
             cutoff = min(now - usual, awaited.get(project.pk, now))
-            queues.append(_Queue(project, False, cutoff, spares_findings=longer != usual))
+            queues.append(_Queue(project, False, cutoff, in_force.spares_findings))
         if longer:
             queues.append(_Queue(project, True, now - longer))
     return queues

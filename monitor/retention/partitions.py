@@ -85,7 +85,7 @@ def awaited(settings: Settings) -> dict[int, datetime]:
 def drop_due(settings: Settings) -> None:
     """Work for one turn. It may end or die anywhere."""
     deadline = time.monotonic() + SECONDS_PER_TURN
-    sparing = [project.pk for project, one in settings.items() if one.kept_with_finding_for != one.kept_for]
+    sparing = [project.pk for project, one in settings.items() if one.spares_findings]
     doomed = due(settings)
     partitions.forget_sifting(but=doomed)  # One whose period has grown may have more to keep when it is due again.
     with _unless_locked():
