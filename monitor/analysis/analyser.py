@@ -5,17 +5,15 @@ A round gives many traces a turn each, in one transaction with a fixed number of
 
 import logging
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
-import psycopg
-from django.db import connection
 
 from loopwatch.database import idle_limit
 from monitor import detection
-from monitor.analysis import claims, line, set_aside
+from monitor.analysis import claims, line, set_aside, states
 from monitor.analysis.claims import Claim, Strikes
-from monitor.analysis.turns import SAVE_AFTER_EVENTS, Notes, Outcome, Stage, Stored, Turn
+from monitor.analysis.turns import Notes, Outcome, Stage, Stored, Turn
 from monitor.core import sql
 from monitor.models import Finding, Project, Workflow
 
@@ -33,8 +31,7 @@ EMBEDDINGS_PER_TRACE = 16
 _BEGIN = f"SELECT set_config('lock_timeout', '10s', true), {idle_limit(40)}"
 # A trace that is being removed is locked, or gone. Once it is locked here, its removal waits for the commit.
 _LOCK = """
-    SELECT trace_id, cursor, state, is_rebuilding, stepped, failure,
-        (SELECT workflow FROM monitor_trace WHERE id = a.trace_id)
+    SELECT trace_id, cursor, is_rebuilding, stepped, failure, (SELECT workflow FROM monitor_trace WHERE id = a.trace_id)
     FROM monitor_analysis a WHERE trace_id = ANY(%b::bigint[]) FOR NO KEY UPDATE SKIP LOCKED
 """
 _EVENTS = """
@@ -49,8 +46,8 @@ _EVENTS = """
 _ADVANCE = """
     WITH moved AS (
         UPDATE monitor_analysis a SET
-            cursor = new.cursor, graph = coalesce(nullif(new.graph, ''), a.graph),
-            state = CASE WHEN new.saves THEN new.state ELSE a.state END, wants_model = new.wants_model,
+            cursor = new.cursor, graph = coalesce(nullif(new.graph, ''), a.graph), wants_model = new.wants_model,
+            state = CASE WHEN new.saves THEN new.state ELSE a.state END,
             is_rebuilding = new.is_rebuilding, strikes = new.strikes, stepped = new.stepped,
             failure = '', leased_until = NULL
         FROM unnest(
@@ -81,7 +78,6 @@ class Analysed(NamedTuple):
 class _Row(NamedTuple):
     pk: int
     cursor: int
-    state: bytes
     is_rebuilding: bool
     stepped: int
     failure: str
@@ -94,6 +90,7 @@ class _LockedTrace(NamedTuple):
     claim: Claim
     row: _Row
     settings: detection.Settings
+    state: bytes
     start: int  # The position of its state.
     events: list[Stored]
     open_findings: list[detection.Stored]
@@ -124,7 +121,9 @@ def run_round(project: Project, claimed: list[Claim], with_model: bool) -> Analy
     notes.outlines.save()
     notes.changes.save()
     set_aside.record(notes.set_aside)
-    _query(_ADVANCE, *sql.columns(_advanced(trace, outcomes[trace.row.pk]) for trace in traces), list(outcomes))
+    sql.run_binary(_ADVANCE, *sql.columns(_advanced(one, outcomes[one.row.pk]) for one in traces), list(outcomes))
+    states.save_recent({pk: one.state for pk, one in outcomes.items() if one.state and not one.must_last})
+    states.drop_recent([pk for pk, one in outcomes.items() if one.must_last])
     return Analysed(
         cursors={pk: outcome.cursor for pk, outcome in outcomes.items()},
         findings=[*_close_orphaned_findings(outcomes), *_found(outcomes)],
@@ -137,23 +136,17 @@ def run_round(project: Project, claimed: list[Claim], with_model: bool) -> Analy
     )
 
 
-def _query(statement: str, *parameters: object) -> list[Any]:
-    """Django's own cursor would send and fetch each state as hexadecimal text."""
-    with connection.wrap_database_errors, psycopg.Cursor(connection.connection) as db:
-        db.execute(statement.encode(), parameters, binary=True)
-        return db.fetchall() if db.description else []
-
-
 def _lock_traces(project: Project, claimed: list[Claim]) -> list[_LockedTrace]:
-    _query(_BEGIN)
-    rows = {row[0]: _Row(*row) for row in _query(_LOCK, [claim.pk for claim in claimed])}
+    sql.run_binary(_BEGIN)
+    rows = {row[0]: _Row(*row) for row in sql.run_binary(_LOCK, [claim.pk for claim in claimed])}
     names = {row.workflow for row in rows.values()}
-    workflows = project.workflows(names)
+    workflows, newest = project.workflows(names), states.newest(rows)
     settings = {name: _settings(workflows[name]) for name in names}
     return [
-        _LockedTrace(claim, row, settings[row.workflow], detection.Engine.position_in(row.state), [], [])
+        _LockedTrace(claim, row, settings[row.workflow], state, detection.Engine.position_in(state), [], [])
         for claim in claimed
         if (row := rows.get(claim.pk))
+        for state in [newest[row.pk]]
     ]
 
 
@@ -167,12 +160,11 @@ def _read_events(traces: list[_LockedTrace]) -> None:
     left, wanted = EVENTS_PER_ROUND, []
     for number, trace in enumerate(sorted(traces, key=lambda trace: trace.claim.until - trace.start)):
         fair = max(min(left // (len(traces) - number), EVENTS_PER_TRACE), 1)
-        most = fair + min(trace.row.cursor - trace.start, SAVE_AFTER_EVENTS)
-        events = 1 if trace.is_stepping else max(min(trace.claim.until - trace.start, most), 1)
-        left -= min(events, fair)
-        wanted.append((trace.row.pk, trace.start, events, most * BYTES_PER_EVENT))
+        events = 1 if trace.is_stepping else max(min(trace.claim.until - trace.start, fair), 1)
+        left -= events
+        wanted.append((trace.row.pk, trace.start, events, fair * BYTES_PER_EVENT))
     by_pk = {trace.row.pk: trace for trace in traces}
-    for pk, position, body in sorted(_query(_EVENTS, *sql.columns(wanted))):
+    for pk, position, body in sorted(sql.run_binary(_EVENTS, *sql.columns(wanted))):
         by_pk[pk].events.append((position, body))
 
 
@@ -181,6 +173,8 @@ def _read_open_findings(traces: list[_LockedTrace]) -> None:
     rebuilding = {
         trace.row.pk: trace for trace in traces if trace.row.cursor and (trace.row.is_rebuilding or not trace.start)
     }
+    if not rebuilding:
+        return
     for finding in Finding.objects.filter(trace__in=rebuilding, source=Finding.Source.ENGINE, recovered_at=None):
         rating = finding.engine_rating
         rebuilding[finding.trace_id].open_findings.append(detection.Stored(finding.key, rating.level, rating.index))
@@ -199,9 +193,9 @@ def _take_turns(traces: list[_LockedTrace], notes: Notes, with_model: bool) -> d
 def _take_turn(trace: _LockedTrace, embeddings: int, notes: Notes) -> Outcome:
     """Only one engine is in memory at a time."""
     row, until = trace.row, trace.claim.until
-    turn = Turn(row.pk, row.cursor, row.state, row.is_rebuilding, trace.settings, notes, trace.open_findings)
+    turn = Turn(row.pk, row.cursor, trace.state, row.is_rebuilding, trace.settings, notes, trace.open_findings)
     if turn.position != trace.start:  # The state is damaged, so the wrong events were read.
-        return turn.finish(must_save=True)
+        return turn.finish(is_cut_short=True)
     if not trace.events:  # They have been removed.
         turn.skip_to(max(until, row.cursor))
     elif trace.claim.strikes == Strikes.PASS_OVER:
@@ -210,9 +204,7 @@ def _take_turn(trace: _LockedTrace, embeddings: int, notes: Notes) -> Outcome:
         turn.pass_over(position, Stage.TURN, row.failure or "WorkerLost")
     else:
         turn.run(trace.events, embeddings)
-    # Unsaved, a turn that ended before the cursor would be replayed for ever.
-    is_cut_short = turn.cursor < until and not (turn.wants_model and not embeddings)
-    return turn.finish(must_save=trace.is_stepping or is_cut_short)
+    return turn.finish(is_cut_short=turn.cursor < until)
 
 
 def _advanced(trace: _LockedTrace, outcome: Outcome) -> tuple[object, ...]:
@@ -221,10 +213,16 @@ def _advanced(trace: _LockedTrace, outcome: Outcome) -> tuple[object, ...]:
     if outcome.cursor < trace.claim.until:
         if trace.claim.strikes == Strikes.PASS_OVER:
             strikes = Strikes.ALONE  # The next event may well be of the same kind.
-        elif trace.is_stepping and trace.row.stepped < EVENTS_PER_TRACE + SAVE_AFTER_EVENTS:
+        elif trace.is_stepping and trace.row.stepped < EVENTS_PER_TRACE:
             strikes, stepped = Strikes.STEP, trace.row.stepped + 1
     return (
-        *(trace.row.pk, outcome.cursor, outcome.graph or "", outcome.state is not None, outcome.state or b""),
+        *(
+            trace.row.pk,
+            outcome.cursor,
+            outcome.graph or "",
+            outcome.must_last,
+            outcome.state if outcome.must_last else b"",
+        ),
         *(outcome.is_rebuilding, outcome.wants_model, int(strikes), stepped),
     )
 

@@ -16,7 +16,6 @@ from monitor.analysis import line
 from monitor.core import locks, sql
 from monitor.core.db import Connection
 from monitor.core.locks import Lock
-from monitor.models import Backlog
 
 
 class Strikes(IntEnum):
@@ -66,6 +65,7 @@ _ENQUEUE = """
     SELECT %s, new.*, coalesce((SELECT wants_model FROM monitor_analysis WHERE trace_id = new.trace_id), false)
     FROM unnest(%s::bigint[], %s::bigint[], %s::bigint[], %s::bool[]) AS new(trace_id, until, key_pk, has_ended)
 """
+_WAITING = "SELECT 1 FROM monitor_backlog WHERE trace_id = ANY(%s::bigint[]) LIMIT 1"
 _RELEASE = """
     UPDATE monitor_analysis a SET leased_until = NULL, failure = %s, strikes = coalesce(claim.strikes, a.strikes)
     FROM unnest(%s::bigint[], %s::int[]) AS claim(trace_id, strikes) WHERE a.trace_id = claim.trace_id
@@ -96,7 +96,7 @@ def take(size: line.Size, with_model: bool) -> tuple[list[Claim], bool]:
 
 
 def have_backlog(claims: Sequence[Claim]) -> bool:
-    return Backlog.objects.filter(trace__in=[claim.pk for claim in claims]).exists()
+    return bool(claims and sql.run(_WAITING, [sql.array(claim.pk for claim in claims)]))
 
 
 def release_failed(claims: Sequence[Claim], error: Exception) -> None:

@@ -6,7 +6,7 @@ from datetime import datetime
 from django.db.models import OuterRef
 
 from monitor import detection
-from monitor.analysis import outline
+from monitor.analysis import outline, states
 from monitor.core import sql
 from monitor.models import Analysis, Backlog, Milestone, OutlineBlock, Project, SetAside, Trace
 
@@ -30,12 +30,13 @@ def forget_before(positions: Mapping[int, int]) -> set[int]:
         return set()
     sql.run(_FORGET, sql.columns(positions.items()))
     with_state = Analysis.objects.filter(pk__in=positions).exclude(state=b"")
-    busy = set(with_state.values_list("pk", flat=True))
-    for pk, state in with_state.select_for_update(no_key=True, skip_locked=True).values_list("pk", "state"):
-        busy.discard(pk)
-        if (engine := detection.Engine.load(bytes(state))) and engine.forget_before(positions[pk]):
+    pks = with_state.values_list("pk", flat=True)
+    wanted, locked = set(pks), set(pks.select_for_update(no_key=True, skip_locked=True))
+    newest, recent = states.newest(locked), states.drop_recent(locked)
+    for pk, state in newest.items():
+        if (engine := detection.Engine.load(state)) and (engine.forget_before(positions[pk]) or pk in recent):
             Analysis.objects.filter(pk=pk).update(state=engine.dump())
-    return busy
+    return wanted - locked
 
 
 def forget_failures(project: Project, cutoff: datetime) -> None:
@@ -47,6 +48,7 @@ def clear(trace_pks: set[int]) -> set[int]:
     analyses = Analysis.objects.filter(pk__in=trace_pks).values_list("pk", flat=True)
     pks = trace_pks - (set(analyses) - set(analyses.select_for_update(no_key=True, skip_locked=True)))
     Analysis.objects.filter(pk__in=pks).update(state=b"")
+    states.drop_recent(pks)
     OutlineBlock.objects.filter(trace__in=pks).delete()
     return pks
 
@@ -57,3 +59,4 @@ def erase(trace_pks: Collection[int]) -> None:
         model.objects.filter(trace__in=trace_pks).delete()
     cursor = Trace.objects.filter(pk=OuterRef("pk")).values("events")
     Analysis.objects.filter(pk__in=trace_pks).update(cursor=cursor, state=b"", graph="")
+    states.drop_recent(trace_pks)

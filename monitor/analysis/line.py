@@ -54,6 +54,7 @@ _READ = f"""
         WHERE trace_id = seen.trace_id
     ) waiting ORDER BY trace_id
 """
+_WANTS_MODEL = "SELECT key_pk FROM monitor_backlog WHERE wants_model ORDER BY key_pk LIMIT 1"
 
 # Each process takes turns by itself, which is fair in sum and needs no shared state.
 _last_led: dict[Hashable, int] = {}
@@ -84,6 +85,8 @@ class Size(NamedTuple):
 
 def read(with_model: bool) -> tuple[list[Waiting], bool]:
     """The traces near either end of the line that no worker has, and whether there may be more between them."""
+    if with_model and not sql.run(_WANTS_MODEL):  # Which is usual, and far cheaper to ask.
+        return [], False
     rows = sql.run_together(_READ, {"with_model": with_model, "window": WINDOW})
     return [Waiting(*row[:-1]) for row in rows], sum(row[-1] for row in rows) >= 2 * WINDOW
 

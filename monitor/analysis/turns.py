@@ -1,7 +1,8 @@
 """One trace's turn: its next events go through the engine. Nothing here touches the database.
 
-The engine's state is large, so it is saved only now and then, and a turn first replays the few events since. It is
-always saved after a change in a finding or a use of the embedding model, so that replay repeats neither.
+The engine's state is large, so most turns save it where a crash of Postgres loses it. The next turn then replays the
+events since the last lasting one. That is made after each change in a finding or use of the embedding model, so that
+replay repeats neither.
 """
 
 import logging
@@ -18,8 +19,7 @@ from monitor.models import SetAside, StoredEvent
 
 logger = logging.getLogger(__name__)
 
-SAVE_AFTER_EVENTS = 9  # Saving costs about as much as replaying four.
-SAVE_AFTER_CHARS = 24_000
+LASTING_EVENTS = 50  # A state lasts if its turn passed a multiple of this.
 CHARS_PER_EMBEDDING = 200  # A longer text counts as several, since the model takes as much longer.
 SHORT_TRACE = 200  # One that has ended keeps no state. If it goes on, a replay is quick.
 
@@ -39,6 +39,7 @@ class Notes:
 class Outcome(NamedTuple):
     cursor: int
     state: bytes | None  # None if the stored one will do.
+    must_last: bool  # That state.
     graph: str | None  # As JSON. None while the engine is behind the cursor.
     findings: list[detection.Finding]  # Those that changed.
     is_rebuilding: bool
@@ -97,10 +98,10 @@ class Turn:
         engine = self._load(state)
         self._engine = engine or self._new_engine()
         self._is_rebuilding = cursor > 0 and (is_rebuilding or engine is None)
-        self._must_save = engine is None or self._is_rebuilding
+        self._must_last = engine is None or self._is_rebuilding
         self._safe_state = state if engine else b""  # What the engine goes back to, before it is fed `_fed` again.
         self._fed: list[tuple[int, Event]] = []
-        self._saved_at, self._chars = self.position, 0
+        self._began_at = self.position
         self._stage = Stage.READING
         self._has_logged = self._has_ended = False
 
@@ -123,20 +124,22 @@ class Turn:
         self.skip_to(position + 1)
 
     def skip_to(self, position: int) -> None:
-        self._must_save |= position > self.position
+        self._must_last |= position > self.position
         self._reach(position)
 
-    def finish(self, *, must_save: bool) -> Outcome:
+    def finish(self, *, is_cut_short: bool) -> Outcome:
         is_level = self.position == self.cursor
-        is_far = self.position - self._saved_at >= SAVE_AFTER_EVENTS or self._chars >= SAVE_AFTER_CHARS
+        is_far = self.position // LASTING_EVENTS > self._began_at // LASTING_EVENTS
+        must_last = self._must_last or is_far or self._has_ended or bool(self._findings or self._vectors.made)
         state = None
-        if self._has_ended and is_level and self.cursor <= SHORT_TRACE and not must_save:
+        if self._has_ended and is_level and self.cursor <= SHORT_TRACE and not is_cut_short:
             state = b""
-        elif must_save or self._must_save or is_far or self._findings or self._vectors.made:
+        elif must_last or self.position > self._began_at:
             state = self._engine.dump()
         return Outcome(
             cursor=self.cursor,
             state=state,
+            must_last=must_last,
             graph=msgspec.json.encode(self._engine.graph()).decode() if is_level else None,
             findings=list(self._findings.values()),
             is_rebuilding=self._is_rebuilding,
@@ -186,7 +189,6 @@ class Turn:
                 self._findings[finding.key] = finding
                 self._notes.changes.add(self._pk, position, finding)
         self._fed.append((position, event))
-        self._chars += len(body)
         self._has_ended = event.kind == "end"
 
     def _reach(self, position: int) -> None:

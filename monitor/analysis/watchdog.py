@@ -4,6 +4,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 CPU_SECONDS = 5.0  # A turn takes under a tenth of that, and opening the embedding model about one.
 
@@ -16,6 +17,11 @@ def _interrupt(*_: object) -> None:
     raise TookTooLong
 
 
+@cache
+def _install() -> None:
+    signal.signal(signal.SIGVTALRM, _interrupt)
+
+
 @contextmanager
 def watching() -> Iterator[None]:
     """Raises `TookTooLong` in the block after `CPU_SECONDS` of CPU time, which a busy machine does not stretch.
@@ -25,8 +31,7 @@ def watching() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    if signal.getsignal(signal.SIGVTALRM) is not _interrupt:
-        signal.signal(signal.SIGVTALRM, _interrupt)
+    _install()
     signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS)
     try:
         yield

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import psycopg
 from django.db import connection, transaction
 from django.db.models.expressions import RawSQL
 
@@ -14,6 +15,14 @@ def run(statement: str, parameters: Any = None) -> list[Any]:
     """Its rows, if it has any."""
     with connection.cursor() as db:
         db.execute(statement, parameters)
+        return db.fetchall() if db.description else []
+
+
+def run_binary(statement: str, *parameters: object) -> list[Any]:
+    """As `run`, which would send and fetch bytes as hexadecimal text."""
+    connection.ensure_connection()
+    with connection.wrap_database_errors, psycopg.Cursor(connection.connection) as db:
+        db.execute(statement.encode(), parameters, binary=True)
         return db.fetchall() if db.description else []
 
 

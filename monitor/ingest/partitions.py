@@ -20,10 +20,12 @@ _CURRENT = """
     WHERE %(project)s = ANY(project_pks) AND since <= %(now)s AND %(now)s < until
 """
 # A sample that one flood fills would make the planner read the whole table to find any trace's rows.
+# Sampling the bodies would cost much, and change no plan.
 _CREATE = """
     SET LOCAL lock_timeout = {wait};
     CREATE TABLE {table} (LIKE monitor_eventrow_0 INCLUDING ALL);
-    ALTER TABLE {table} ALTER trace_id SET (n_distinct = -0.02);
+    ALTER TABLE {table} ALTER trace_id SET (n_distinct = -0.02),
+        ALTER body SET STATISTICS 0, ALTER texts SET STATISTICS 0;
     ALTER TABLE monitor_eventrow ATTACH PARTITION {table} FOR VALUES IN ({pk})
 """
 _MOVE_OUT = """

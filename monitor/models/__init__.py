@@ -1,5 +1,5 @@
 from monitor.models.alert import Alert, Delivery, Destination
-from monitor.models.analysis import Analysis, Backlog, SetAside
+from monitor.models.analysis import Analysis, Backlog, RecentState, SetAside
 from monitor.models.audit import AuditEntry
 from monitor.models.block import Block
 from monitor.models.bulk_halt import BulkHalt
@@ -75,6 +75,7 @@ __all__ = [
     "ProjectSettings",
     "Pulse",
     "Question",
+    "RecentState",
     "Recount",
     "ReportChange",
     "ReportDay",

@@ -20,6 +20,16 @@ class Analysis(models.Model):
     failure = models.TextField(db_default="")  # The class of error that ended its last turn, if the worker lived.
 
 
+class RecentState(models.Model):
+    """A later state than `Analysis.state`, in a table with no write-ahead log. A crash or a failover empties it."""
+
+    # Postgres itself cascades, and so also removes a row that a round adds meanwhile.
+    analysis = models.OneToOneField(
+        Analysis, models.DO_NOTHING, primary_key=True, db_constraint=False, related_name="+"
+    )
+    state = models.BinaryField()
+
+
 class Backlog(models.Model):
     """Events up to `until` wait for analysis. Written with them and removed with their analysis."""
 

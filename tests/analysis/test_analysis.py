@@ -4,7 +4,7 @@ from monitor import pipeline
 from monitor.analysis import analyser
 from monitor.models import Analysis, Backlog, Finding, Workflow
 from tests.support.events import failing_calls, message
-from tests.support.ingest import store
+from tests.support.ingest import forget_states, store
 from tests.support.projects import PROJECT
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -18,7 +18,7 @@ def test_throwing_the_state_away_changes_no_finding():
     for trace_id in ("kept", "thrown"):
         store(*failing_calls(trace_id))
     pipeline.analyse(10)
-    Analysis.objects.filter(trace__trace_id="thrown").update(state=b"")
+    forget_states(PROJECT.traces.get(trace_id="thrown"))
     kept, thrown = (store(*failing_calls(trace_id)) for trace_id in ("kept", "thrown"))
     pipeline.analyse(10)
     assert conclusions(thrown) == conclusions(kept)
@@ -27,7 +27,7 @@ def test_throwing_the_state_away_changes_no_finding():
 
 def as_an_older_engine_left_it(trace, **fields):
     Finding.objects.filter(trace=trace).update(score=None, engine_level=None, engine_index=None, **fields)
-    Analysis.objects.update(state=b"\x08" + bytes(50))
+    forget_states(trace, to=b"\x08" + bytes(50))
 
 
 def test_a_loop_that_runs_through_an_upgrade_stays_one_finding():

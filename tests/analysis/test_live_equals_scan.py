@@ -11,12 +11,12 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from monitor import pipeline
-from monitor.models import Analysis
+from monitor.models import RecentState
 from tests.detection import talks
 from tests.detection.test_engine import RUNS
 from tests.detection.test_kinds import LOOPS
 from tests.support.events import new_id
-from tests.support.ingest import store
+from tests.support.ingest import forget_states, store
 
 FIELDS = ("kind", "level", "summary", "index", "evidence", "recovered_at")
 
@@ -39,9 +39,10 @@ def scanned(events):
     run=(RUNS | st.sampled_from([run for _, run in LOOPS.values()])).filter(bool),
     cuts=st.sets(st.integers(1, 40), max_size=6),
     forgets_at=st.integers(0, 6),
+    crashes_at=st.sets(st.integers(0, 6)),
 )
-@example(run=talks.STUCK["a stand-off"], cuts={5, 9, 12}, forgets_at=1)
-def test_any_batching_gives_the_findings_of_scan(run, cuts, forgets_at):
+@example(run=talks.STUCK["a stand-off"], cuts={5, 9, 12}, forgets_at=1, crashes_at={0, 2})
+def test_any_batching_gives_the_findings_of_scan(run, cuts, forgets_at, crashes_at):
     trace_id = new_id()
     events = [{**event, "trace_id": trace_id} for event in run]
     bounds = [0, *sorted(cut for cut in cuts if cut < len(events)), len(events)]
@@ -49,5 +50,7 @@ def test_any_batching_gives_the_findings_of_scan(run, cuts, forgets_at):
         trace = store(*events[start:end])
         pipeline.analyse(60)
         if number == forgets_at:
-            Analysis.objects.filter(trace=trace).update(state=b"")
+            forget_states(trace)
+        if number in crashes_at:
+            RecentState.objects.all().delete()
     assert list(trace.findings.values(*FIELDS)) == scanned(events)

@@ -120,6 +120,7 @@ def use_everything(settings, receiver):
     other = analysed(start("other", OTHERS), message("other", OTHERS), *rules.laps("other", error=f"no {OTHERS} here"))
     child = message(f"{SESSION}:helper", SAID, parent_trace_id=SESSION, prompt_hash=SAID)
     analysed(child, message("grandchild", SAID, parent_trace_id=child["trace_id"]), end(child["trace_id"]))
+    analysed(model_call("grandchild", agent=SAID))  # A second turn leaves a recent state.
     for n in range(6):
         analysed(
             *runs.run(f"retry-{n}", [runs.call(f"{SAID}_pay", error="refused"), runs.ends("failed", SAID)], SESSION)

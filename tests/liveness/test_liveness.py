@@ -10,10 +10,10 @@ from monitor import pipeline
 from monitor.control import commanding
 from monitor.core.clients import ClientInfo
 from monitor.detection.frameworks import advice
-from monitor.models import Analysis, Finding, Trace, Workflow
+from monitor.models import Finding, Trace, Workflow
 from tests.support.clock import elapse, poll
 from tests.support.events import end, message, model_call
-from tests.support.ingest import store
+from tests.support.ingest import forget_states, store
 from tests.support.projects import PROJECT, by
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -80,7 +80,7 @@ def test_a_rebuilt_engine_leaves_a_hang_open():
     store(wait())
     pipeline.analyse(10)
     elapse(minutes=11)
-    Analysis.objects.update(state=b"")
+    forget_states(Trace.objects.get())
     store(message("t", agent="other"))
     pipeline.analyse(10)
     assert Finding.objects.get().holds

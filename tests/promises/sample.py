@@ -30,7 +30,7 @@ from monitor.models.trace import DEMO_ENVIRONMENT
 from monitor.reports import days
 from monitor.rules import enforcement, metering
 from tests.support import destinations, rules
-from tests.support.events import end, message
+from tests.support.events import end, message, model_call
 from tests.support.incidents import loop
 from tests.support.ingest import store
 from tests.support.judge import Judge, says
@@ -79,6 +79,9 @@ def make():
     blocks.block(by("operator"), Target(session_id="job", metadata_key="customer", metadata_value="acme"), timedelta(1))
     store(message("first try", session_id="nightly"), end("first try", "failed", error="No route."))
     pipeline.analyse(60)
+    for _ in ("a lasting state", "a recent one"):
+        store(model_call("two turns"))
+        pipeline.analyse(60)
     pipeline.check_sessions(PROJECT)
     set_aside.record_rule_failure(halted.pk, 0, ValueError())
     asyncio.run(_poll())

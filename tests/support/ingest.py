@@ -7,7 +7,13 @@ from monitor import pipeline
 from monitor.core import db
 from monitor.core.events import clean_event
 from monitor.ingest import storing
+from monitor.models import Analysis, RecentState
 from tests.support.projects import PROJECT
+
+
+def forget_states(trace, to=b""):
+    Analysis.objects.filter(trace=trace).update(state=to)
+    RecentState.objects.filter(pk=trace.pk).delete()
 
 
 def store(*events, client=None, project=PROJECT):

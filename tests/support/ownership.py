@@ -13,7 +13,7 @@ _TABLES = {
     "actions.settings": "projectsettings",
     "actions.workflows": "workflow",
     "alerts": "alert backupkey delivery destination",
-    "analysis": "analysis backlog milestone outline set_aside",
+    "analysis": "analysis backlog milestone outline recentstate set_aside",
     "baselines": "baseline recount rollup tracehour",
     "configuration": "managed",
     "control": "block bulkhalt bulkhalt_traces client command heartbeat listening",
