@@ -11,12 +11,14 @@ from tests.support.events import end, failing_calls, message, model_call, new_id
 from tests.support.waiting import until
 
 MARKUP = '"><img src=x class=injected>'
+ENVIRONMENT = MARKUP + "w" * 30  # Wider than a phone.
 
 
 @pytest.fixture(scope="module")
 def workflow(stack):
     workflow = new_id(MARKUP)
     described = dict.fromkeys(("version", "environment", "session_id", "framework", "agent"), MARKUP)
+    described["environment"] = ENVIRONMENT
     for ending in ("running", "paused", "halting", "halted", "cap_hit"):
         trace = f"{ending} {workflow}"
         stack.send(
@@ -55,7 +57,7 @@ def operations(stack, browser, workflow):
 
         page.goto("/rules/new/")
         page.fill("[name=workflow]", workflow)
-        page.fill("[name=environment]", MARKUP)
+        page.fill("[name=environment]", ENVIRONMENT)
         page.fill("[name=text]", MARKUP)
         page.get_by_role("button", name="Create in dry run").click()
         page.get_by_role("button", name="Run a backtest").click()
@@ -66,7 +68,7 @@ def operations(stack, browser, workflow):
         page.goto(f"/workflows/settings/?name={quote(workflow)}")
         page.fill("[name=spend_limit]", "1")
         page.press("[name=spend_limit]", "Enter")
-        described = {"workflow": workflow, "environment": MARKUP, "version": MARKUP}
+        described = {"workflow": workflow, "environment": ENVIRONMENT, "version": MARKUP}
         stack.send(model_call(f"running {workflow}", cost_usd=5, **described))
 
         def fleet_incident():
