@@ -96,7 +96,7 @@ async def _measure(stack: Stack, seconds: float) -> tuple[Load, Phase, Phase]:
         await _await_probes(load, flooded)
         for task in asyncio.all_tasks() - before:
             task.cancel()
-    for pool in (operator, *(agent.pool for agent in load.agents)):
+    for pool in (operator, *(pool for agent in load.agents for pool in agent.pools.values())):
         pool.close()
     return load, steady, flooded
 

@@ -1,4 +1,4 @@
-"""Simulated agent processes. They send and poll as the SDK does, with its waits and one pool of connections each."""
+"""Simulated agent processes. They send and poll as the SDK does, with its waits and a pool of connections a route."""
 
 import asyncio
 import itertools
@@ -57,7 +57,8 @@ class Agent:
         self.live: dict[str, Run] = {}
         self.polls = 0
         self.failures = 0
-        self.pool = Pool(port, {"Authorization": f"Bearer {key}", "Content-Type": "application/json"})
+        headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
+        self.pools = {path: Pool(port, headers) for path in ("/api/v1/events", "/api/v1/control")}
         self._listed: set[str] = set()
         self._seen: dict[int, float] = {}
         self._has_new_run = asyncio.Event()
@@ -112,7 +113,7 @@ class Agent:
 
     async def _post(self, path: str, body: bytes) -> Answer | None:
         with suppress(OSError):
-            if (answer := await self.pool.post(path, body)).status == 200:
+            if (answer := await self.pools[path].post(path, body)).status == 200:
                 return answer
         self.failures += 1
         return None

@@ -9,6 +9,7 @@ import environ
 
 from loopwatch import environment as env
 
+IDLE_SECONDS = 20  # A pool then closes a spare connection, for which Postgres holds about 5 MB.
 _CONNECT_SECONDS = 3  # For each host.
 _POSTGRES_URL = re.compile(r"(postgres(?:ql)?://(?:[^/?#]*@)?)([^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
 
@@ -51,7 +52,7 @@ def _database(url: str) -> dict[str, Any]:
         keepalives_interval=5,
         keepalives_count=3,
         tcp_user_timeout=30_000,
-        pool={"min_size": 1, "max_size": 10, "timeout": _CONNECT_SECONDS * len(hosts)},
+        pool={"min_size": 1, "max_size": 10, "max_idle": IDLE_SECONDS, "timeout": _CONNECT_SECONDS * len(hosts)},
     )
     return database
 

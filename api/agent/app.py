@@ -84,7 +84,7 @@ class AgentRoutes:
     async def _live(self, receive: Receive, send: Send, takes_polls: bool) -> None:
         await receive()
         gc.freeze()  # Each full collection would otherwise walk all that is loaded, while every poll waits.
-        gc.set_threshold(700, 4, 300)  # Waiting polls hold many objects, which only the rare full pass is to walk.
+        gc.set_threshold(5_000, 2, 100)  # Waiting polls hold many objects, which only the rare full pass is to walk.
         async with self._ingest_pool, self._control_pool:
             listener = asyncio.create_task(self._dispatcher.listen(takes_polls))
             await send({"type": "lifespan.startup.complete"})

@@ -23,7 +23,7 @@ from monitor.ingest import storing
 SMALL_EVENTS = 50
 SMALL_BYTES = 128 * 1024
 GROUP_REQUESTS = 50
-GATHER_SECONDS = 0.03  # Between shared transactions, and only while requests overlap: a lone sender never waits.
+GATHER_SECONDS = 0.05  # Between shared transactions, and only while requests overlap: a lone sender never waits.
 LOCK_WAIT_MS = 100  # For a trace that another process holds. After that each request of the group goes by itself.
 GROUP_WAIT_SECONDS = 1.0  # For a place in a group.
 TURN_WAIT_SECONDS = 20.0  # For a transaction of its own. After that the sender is told to try again.

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 
 import psycopg
 from channels.db import database_sync_to_async
@@ -24,7 +25,7 @@ from monitor.models.predicates import HALT, OPEN
 logger = logging.getLogger(__name__)
 
 RECHECK_SECONDS = 1.0  # Covers a lost NOTIFY, and a halted trace that a client first sends mid-poll.
-GATHER_SECONDS = 0.1  # Between first looks at polls that expect no news, so that a fleet's share them.
+GATHER_SECONDS = 0.25  # Between first looks at polls that expect no news, so that a fleet's share them.
 HEARTBEAT_SECONDS = 5.0  # How often a held poll counts as a heartbeat again.
 
 # The next run of an id may poll before its `start` is stored, and must not get a block's halt of the last run.
@@ -268,19 +269,21 @@ def _tell_blocks(polls: list[Poll], rows: list[DictRow], read_at: float) -> None
 
 def _tell_commands(polls: list[Poll], commands: list[DictRow], are_all: bool) -> None:
     by_trace, by_client = defaultdict(list), defaultdict(list)
+    for command in commands:
+        by_trace[command["trace_id"]].append(command)
+        for client in command["client_ids"]:
+            by_client[client].append(command)
+    traces = by_trace.keys()
     for poll in polls:
-        for trace_id in poll.traces:
-            by_trace[poll.project_pk, trace_id].append(poll)
-        if poll.client:
-            by_client[poll.project_pk, poll.client.id].append(poll)
-    due = defaultdict(list)
-    for command in sorted(commands, key=lambda command: command["id"]):
-        project_pk = command["project_id"]  # Another project may have the same ids.
-        of_senders = (poll for client in command["client_ids"] for poll in by_client[project_pk, client])
-        for poll in {*by_trace[project_pk, command["trace_id"]], *of_senders}:
-            if poll.is_due(command):
-                due[poll].append(command)
-    for poll, its_commands in due.items():
-        if are_all or not poll.due:  # The newer ones must not overtake those that are due already.
-            poll.due = its_commands
-        poll.answered.set()
+        of_sender = by_client.get(poll.client.id, ()) if poll.client else ()
+        if not of_sender and traces.isdisjoint(poll.traces):
+            continue
+        due = {
+            (command["id"], command["trace_id"]): command
+            for command in chain(of_sender, *(by_trace.get(trace_id, ()) for trace_id in poll.traces))
+            if command["project_id"] == poll.project_pk and poll.is_due(command)  # Another may have the same ids.
+        }
+        if due:
+            if are_all or not poll.due:  # The newer ones must not overtake those that are due already.
+                poll.due = [due[key] for key in sorted(due)]
+            poll.answered.set()

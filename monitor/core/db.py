@@ -8,6 +8,7 @@ from psycopg.rows import DictRow, dict_row
 from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
 from loopwatch.database import conninfo, has_hung_up, is_read_only, note_failure, waits_for
+from loopwatch.services import IDLE_SECONDS
 
 Connection = AsyncConnection[DictRow]
 
@@ -44,6 +45,7 @@ def make_pool(size: int) -> Pool:
         conninfo(),
         min_size=1,
         max_size=size,
+        max_idle=IDLE_SECONDS,
         kwargs=_OPTIONS,
         timeout=5,
         reconnect_timeout=0,

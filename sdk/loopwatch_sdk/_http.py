@@ -52,7 +52,8 @@ class Server:
         self._settings = settings
         scheme, _, rest = settings.url.partition("://")
         self.url = f"{scheme}://{rest.rpartition('@')[2]}"  # Fit for a log: no password.
-        self._pool: urllib3.PoolManager | None = None
+        # By route, so that a poll never shares a connection with events, which another process of the server takes.
+        self._pools: dict[str, urllib3.PoolManager] = {}
         self._failing: set[str] = set()
         self._warned_at: float | None = None
         if settings.key:
@@ -73,8 +74,8 @@ class Server:
             body = gzip.compress(body, compresslevel=1)
             headers["Content-Encoding"] = "gzip"
         try:
-            self._pool = self._pool or open_pool(self.url)
-            response = self._pool.request(
+            pool = self._pools.get(route) or self._pools.setdefault(route, open_pool(self.url))
+            response = pool.request(
                 "POST",
                 f"{self.url}/api/v1/{route}",
                 body=body,
@@ -84,7 +85,7 @@ class Server:
                 redirect=False,
             )
         except (urllib3.exceptions.HTTPError, UnusableProxy) as error:
-            through = "through the proxy: " if isinstance(self._pool, urllib3.ProxyManager) else ""
+            through = "through the proxy: " if isinstance(self._pools.get(route), urllib3.ProxyManager) else ""
             raise RequestFailed(f"{through}{error.__cause__ or error}") from error
         except Exception as error:
             # The text of an invalid header's error would hold the key.
