@@ -69,7 +69,8 @@ class SocketBoard:
             await asyncio.sleep(RECONNECT_SECONDS)
 
     async def _watch(self) -> None:
-        address, ask = f"ws{self._url.removeprefix('http')}/live", json.dumps({"query": "", "held": ""})
+        address = f"ws{self._url.removeprefix('http')}/live"
+        ask = json.dumps({"query": "", "held": "", "folded": True})
         headers = {"Cookie": self._cookie}
         async with connect(
             address, origin=Origin(self._url), additional_headers=headers, proxy=None, ping_interval=None

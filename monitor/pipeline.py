@@ -162,8 +162,10 @@ def restate(found: Iterable[Finding], incidents: IncidentWriter, *, unmark: bool
     if changes := findings.store(incidents.project, found, incidents.now, unmark=unmark):
         new_verdicts = grouping.group(changes, incidents)
         rollups.recount(change.trace.pk for change in changes if change.changes_loop)
-        if new_verdicts:
-            notices.tell_pages_on_commit(new_verdicts, project_pk=incidents.project.pk)
+        loops = {change.trace.pk for change in changes if change.changes_loop and change.finding.is_loop}
+        notices.tell_pages_of_loops_on_commit(loops, project_pk=incidents.project.pk)
+        if others := new_verdicts - loops:
+            notices.tell_pages_on_commit(others, project_pk=incidents.project.pk)
 
 
 def after_losing_findings(trace_pks: Collection[int], incident_pks: Collection[int], incidents: IncidentWriter) -> None:

@@ -44,6 +44,12 @@ def tell_pages_on_commit(trace_pks: Iterable[int] = (), *, project_pk: int, urge
     transaction.on_commit(lambda: tell_pages(pks, urgent=urgent, project_pk=project_pk))
 
 
+def tell_pages_of_loops_on_commit(trace_pks: Iterable[int], *, project_pk: int) -> None:
+    """These traces have turned out to be looping. That is shown before any other news."""
+    if items := [(project_pk, pk) for pk in trace_pks]:
+        transaction.on_commit(lambda: _loop_pages.add(items))
+
+
 def concerning(notice: dict[str, Any], project_pks: Collection[int]) -> dict[str, Any] | None:
     """What a socket of these projects may be told of a notice to `PAGES_GROUP`, if anything."""
     if not (named := [traces for pk, traces in notice["projects"] if pk in project_pks]):
@@ -97,16 +103,18 @@ async def _queue_analysis(_: set[_Item]) -> None:
             app.send_task("loopwatch.analyse", expires=10, producer=producer)
 
 
-async def _broadcast(changed: set[_Item], urgent: bool) -> None:
+async def _broadcast(changed: set[_Item], urgent: bool, of_loops: bool = False) -> None:
     by_project = defaultdict(list)
     for project_pk, trace_pk in sorted(changed):
         by_project[project_pk].append(trace_pk)
     # None stands for all.
     projects = [(pk, traces if len(traces) <= _MAX_TRACES_NAMED else None) for pk, traces in by_project.items()]
     if layer := get_channel_layer():
-        await layer.group_send(PAGES_GROUP, {"type": "changed", "projects": projects, "urgent": urgent})
+        notice = {"type": "changed", "projects": projects, "urgent": urgent, "of_loops": of_loops}
+        await layer.group_send(PAGES_GROUP, notice)
 
 
 _workers = _Coalescer(_queue_analysis, interval=0.2)
 _pages = _Coalescer(lambda pks: _broadcast(pks, urgent=False), interval=0.5)
 _urgent_pages = _Coalescer(lambda pks: _broadcast(pks, urgent=True), interval=0.1)
+_loop_pages = _Coalescer(lambda pks: _broadcast(pks, urgent=True, of_loops=True), interval=0.05)

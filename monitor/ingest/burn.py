@@ -1,6 +1,6 @@
 """How fast a trace has lately been taking steps and spending, in slots of ten seconds by arrival."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -36,7 +36,7 @@ def add(slots: Slots, now: datetime, steps: int, tokens: int, usd: float, unpric
     return [*(old for old in slots if old[0] > slot - SLOTS), Slot(slot, steps, tokens, usd, unpriced)]
 
 
-def last_minute(slots: Iterable[Slot], now: datetime) -> Rate:
+def last_minute(slots: Iterable[Sequence[float]], now: datetime) -> Rate:
     """Of one trace's slots, or of many traces'."""
     start = (now.timestamp() - 60) / SLOT_SECONDS
     usd = tokens = steps = unpriced = 0.0

@@ -2,12 +2,10 @@
 
 from collections import Counter, defaultdict
 from datetime import datetime, timedelta
-from itertools import chain
 from typing import NamedTuple
 
-import msgspec
-from django.db.models import Q, QuerySet, TextField
-from django.db.models.functions import Cast
+from django.contrib.postgres.aggregates import ArrayAgg
+from django.db.models import Q, QuerySet
 
 from monitor.core import statuses
 from monitor.ingest import burn
@@ -17,8 +15,8 @@ from monitor.models.predicates import ACROSS_RUNS, HOLDING, RUNNING
 from monitor.models.trace import TraceQuerySet
 from monitor.queries import sessions
 from monitor.queries.search import RANK, TROUBLE, Rank
+from monitor.queries.spending import Spending
 
-_SLOTS = msgspec.json.Decoder(burn.Slots)
 _SESSION = ("trace__project", "trace__session_id")
 
 
@@ -41,19 +39,22 @@ def overview(traces: TraceQuerySet, of_sessions: QuerySet[Finding], now: datetim
     """`of_sessions` are from `sessions.in_trouble`."""
     # What ended in the last minute was part of its spend.
     recent = traces.filter(RUNNING.q() | Q(ended_at__gt=now - timedelta(seconds=60 + burn.SLOT_SECONDS)))
-    rows = recent.values_list("pk", "project", "status", RANK, Cast("burn", TextField()), "cost_usd")
-    slots, troubled, healthy = {}, [], []
+    ranked = recent.annotate(rank=RANK).values_list("project", "status", "rank")
+    groups = ranked.annotate(pks=ArrayAgg("pk"), counts=ArrayAgg("events"))
+    events = {pk: count for *_, pks, counts in groups for pk, count in zip(pks, counts, strict=True)}
+    spending = Spending({group[0] for group in groups}, events)
+    troubled, healthy = [], []
     by_project: defaultdict[int, Counter[int]] = defaultdict(Counter)
-    for pk, project_pk, status, rank, its_slots, cost in rows:
-        slots[pk] = _SLOTS.decode(its_slots)
+    for project_pk, status, rank, pks, _ in groups:
         if status != statuses.RUNNING:
             continue
-        by_project[project_pk][rank] += 1
-        if rank in TROUBLE:
-            rate = burn.last_minute(slots[pk], now)
-            troubled.append((rank, -rate.usd, -rate.tokens, -(cost or 0), -rate.steps, pk))
-        else:
-            healthy.append(pk)
+        by_project[project_pk][rank] += len(pks)
+        if rank not in TROUBLE:
+            healthy += pks
+            continue
+        for pk in pks:
+            rate = spending.last_minute(now, [pk])
+            troubled.append((rank, -rate.usd, -rate.tokens, -spending.cost_of(pk), -rate.steps, pk))
     troubled.sort()
     looping = [row[-1] for row in troubled if row[0] == Rank.LOOPING]
     across = list(sessions.going_on(of_sessions).values_list("pk", "trace", "level", *_SESSION))
@@ -72,8 +73,8 @@ def overview(traces: TraceQuerySet, of_sessions: QuerySet[Finding], now: datetim
         sessions_by_project=sessions_by_project,
         trouble=[row[-1] for row in troubled],
         healthy=sorted(healthy, reverse=True),
-        spend=burn.last_minute(chain.from_iterable(slots.values()), now),
-        loop_spend=burn.last_minute((slot for pk in looping for slot in slots[pk]), now),
+        spend=spending.last_minute(now),
+        loop_spend=spending.last_minute(now, looping),
         wasted_usd=waste.wasted_usd if looping or looping_sessions else 0.0,
         wasted_tokens=waste.wasted_tokens,
         unpriced_calls=waste.unpriced_calls,

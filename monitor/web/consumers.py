@@ -20,7 +20,7 @@ from channels.sessions import SessionMiddlewareStack
 from django.conf import settings
 from django.db import Error as DatabaseError
 
-from monitor.accounts.roles import Role, roles_of
+from monitor.accounts.roles import Role, roles_of, standing_of
 from monitor.core import addresses
 from monitor.core.notices import PAGES_GROUP, concerning
 from monitor.models import Project
@@ -41,6 +41,7 @@ class _Ask(msgspec.Struct):
     trace: Annotated[int, msgspec.Meta(ge=1, le=LARGEST_KEY)] | None = None
     query: str | None = None
     held: str = ""
+    folded: bool = False
 
 
 class LiveConsumer(AsyncJsonWebsocketConsumer):
@@ -60,8 +61,11 @@ class LiveConsumer(AsyncJsonWebsocketConsumer):
                 task.cancel()
 
     async def dispatch(self, message: dict[str, Any]) -> None:
-        if message["type"] == "changed":  # Without Channels' visit to a thread, to tidy connections that it never uses.
+        """The frequent ones go without Channels' visit to a thread, to tidy connections that they never leave open."""
+        if message["type"] == "changed":
             await self.changed(message)
+        elif message["type"] == "websocket.receive":
+            await self.receive(message.get("text"))
         else:
             await super().dispatch(message)
 
@@ -92,13 +96,15 @@ class LiveConsumer(AsyncJsonWebsocketConsumer):
         else:
             self._is_board = True
             query = Query(tuple(self._roles), ask.query if self._visit.project else "", self._visit.slug)
-            self._watcher.ask(query, Viewpoint(tuple(self._roles.values()), zone_of(self.scope["cookies"]), ask.held))
+            roles, zone = tuple(self._roles.values()), zone_of(self.scope["cookies"])
+            self._watcher.ask(query, Viewpoint(roles, zone, ask.held, ask.folded))
 
     async def changed(self, notice: dict[str, Any]) -> None:
         if not (news := concerning(notice, {project.pk for project in self._roles})):
             return
         if self._is_board:
-            self._watcher.refresh_within(0 if news["urgent"] else feed.ROUTINE_GAP)
+            gap = feed.URGENT_GAP if news["urgent"] else feed.ROUTINE_GAP
+            self._watcher.refresh_within(0 if notice["of_loops"] else gap)
         elif self._only is None or news["traces"] is None or self._only in news["traces"]:
             await self.send_json({"urgent": news["urgent"]})
 
@@ -108,23 +114,35 @@ class LiveConsumer(AsyncJsonWebsocketConsumer):
             await (self.close() if board is None else self.send(bytes_data=board))
 
     async def _beat(self) -> None:
+        """Logging out or a change of role, in any process, reaches the socket here."""
+        checked = None
         with suppress(RuntimeError, OSError):
             while True:
                 await self.send_json({"beat": True})
                 await asyncio.sleep(BEAT_SECONDS)
-                visit = await self._read_visit()
+                standing = await self._read_standing()  # First, so that a change during the check is seen next time.
+                if standing and standing == checked:
+                    continue
+                visit, checked = await self._read_visit(), standing
                 if not visit or _shown(visit) != self._roles:
                     self._watcher.leave()
                     return await self.close()
 
+    async def _read_standing(self) -> object:
+        try:
+            return await database_sync_to_async(standing_of)(self._user, self.scope["session"].session_key)
+        except DatabaseError:
+            return None
+
     async def _read_visit(self) -> Visit | None:
-        """Asks the database afresh, so that logging out or a change of role in any process reaches the socket."""
         slug, path = addresses.split(self.scope["path"])
         session = import_module(settings.SESSION_ENGINE).SessionStore(self.scope["session"].session_key)
         try:
-            roles = await database_sync_to_async(roles_of)(await get_user({**self.scope, "session": session}))
+            user = await get_user({**self.scope, "session": session})
+            roles = await database_sync_to_async(roles_of)(user)
         except DatabaseError:
             return None
+        self._user = user
         meant = [project for project in roles if slug in (None, project.slug)]
         return Visit(roles, None if meant[1:] else meant[0]) if meant and path == "/live" else None
 

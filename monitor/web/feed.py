@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 REST = 0.25  # Seconds from one render to the next, on average.
 SAVED_REST = 0.75  # So much of an earlier rest still counts, so that a verdict seldom waits for one.
+URGENT_GAP = 0.8  # For a command or a lesser verdict. A fleet has so many that a loop would always wait behind one.
 ROUTINE_GAP = 1.5  # For totals that moved.
 IDLE_GAP = 2.5  # With no notice at all, since notices can be lost.
 

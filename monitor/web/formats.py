@@ -120,7 +120,8 @@ def tokens(number: int | None, uncounted: float | None) -> SafeString:
 def sparkline(slots: burn.Slots) -> SafeString:
     """Bars of what a trace spent in the last three minutes."""
     values = burn.series(slots, timezone.now())
-    heights = (math.ceil(17 * value / (max(values) or 1)) + 1 for value in values)
+    peak = max(values) or 1
+    heights = (math.ceil(17 * value / peak) + 1 for value in values)
     bars = "".join(f"M{at * 4 + 1.5} 18v-{height}" for at, height in enumerate(heights))
     return format_html('<svg class="spark" viewBox="0 0 72 18" aria-hidden="true"><path d="{}"/></svg>', bars)
 

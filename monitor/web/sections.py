@@ -20,6 +20,7 @@ class Section(NamedTuple):
     traces: list[Trace]
     pks: list[int]  # Of all its traces, shown or not.
     is_held: bool
+    is_left_out: bool  # It has rows, which the page would not show now.
 
     @property
     def total(self) -> int:
@@ -57,15 +58,17 @@ def _ended(traces: TraceQuerySet) -> list[int]:
     return [*others[:first], *halted, *others[first:]]
 
 
-def shown(project: Project | Projects, lists: dict[str, list[int]], held: Held) -> dict[str, Section]:
+def shown(project: Project | Projects, lists: dict[str, list[int]], held: Held, is_folded: bool) -> dict[str, Section]:
     """A held section keeps its rows where they are, whatever becomes of them. New ones join at its end."""
+    left_out = "healthy" if is_folded and lists["healthy"] and "healthy" not in held else None
     taken = {pk for name in lists for pk in held.get(name, [])}
     rows = {}
     for name, pks in lists.items():
-        rows[name] = [*held.get(name, []), *(pk for pk in pks[: ROWS[name]] if pk not in taken)][:MOST_HELD]
+        new = [] if name == left_out else [pk for pk in pks[: ROWS[name]] if pk not in taken]
+        rows[name] = [*held.get(name, []), *new][:MOST_HELD]
         taken.update(rows[name])
     traces = project.traces.detailed().in_bulk(taken)
     return {
-        name: Section([traces[pk] for pk in pks if pk in traces], lists[name], name in held)
+        name: Section([traces[pk] for pk in pks if pk in traces], lists[name], name in held, name == left_out)
         for name, pks in rows.items()
     }

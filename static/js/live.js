@@ -35,11 +35,13 @@ function refreshWithin(wanted) {
 }
 
 let held = "";
+let folded = false; // The server was told that it may leave out the healthy traces.
+const isFolded = () => !!document.querySelector("#healthy:not([open])");
 
 // Stands in for `fetch`, and falls back on it if the socket is lost. One that beats but brings no board in time is lost.
 async function askFeed(url, request) {
   const patience = setTimeout(loseSocket, PATIENCE);
-  feed.send(JSON.stringify({ query: location.search.slice(1), held }));
+  feed.send(JSON.stringify({ query: location.search.slice(1), held, folded }));
   const board = await new Promise((resolve) => (asked = resolve));
   asked = null;
   clearTimeout(patience);
@@ -51,6 +53,7 @@ async function refresh() {
   refreshing = true;
   gap = IDLE_GAP;
   held = heldSections();
+  folded = !!feed && isFolded();
   try {
     const options = { target: live, swap: "innerMorph settle:0", headers: { "X-Held": held } };
     if (feed) options.fetch = askFeed;
@@ -114,8 +117,9 @@ function connect() {
 live.addEventListener("htmx:after:request", (event) => {
   if (event.target !== live || event.detail.ctx.hx?.redirect) return;
   // The pointer reached a row while this answer was on its way, and the answer would move that row.
+  // Or the healthy traces were unfolded, which it lacks.
   const now = heldSections();
-  if (now && now !== held) {
+  if ((now && now !== held) || (folded && !isFolded())) {
     event.preventDefault();
     refreshWithin(0);
   }
@@ -132,10 +136,12 @@ live.addEventListener("htmx:finally:request", ({ target, detail: { ctx } }) => {
   document.dispatchEvent(new Event("loopwatch:refreshed"));
 });
 addEventListener("submit", (event) => (leaving = !event.defaultPrevented));
-document.addEventListener("loopwatch:changed", () => {
+function refreshNow() {
   feed?.send("{}");
   refreshWithin(0);
-});
+}
+document.addEventListener("loopwatch:changed", refreshNow);
+live.addEventListener("toggle", () => folded && !isFolded() && refreshNow(), true);
 
 connect();
 refreshWithin(IDLE_GAP);

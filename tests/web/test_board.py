@@ -1,8 +1,11 @@
 """What the board and the history show, for which address."""
 
+from datetime import timedelta
+
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
 
 from monitor import pipeline
 from monitor.models import Trace
@@ -26,6 +29,19 @@ def test_trouble_is_ranked_by_burn_now_and_not_by_what_was_spent_long_ago(admin_
     assert (ids(board["trouble"]), ids(board["healthy"])) == (["burns", "spent"], ["healthy"])
     overview = board["overview"]
     assert (overview.spend.usd, overview.loop_spend.usd, overview.wasted_usd) == (10, 2, 52)
+
+
+def test_spend_follows_each_event_and_fades_without_any(admin_client, monkeypatch):
+    def spend():
+        return admin_client.get("/").context["overview"].spend.usd
+
+    store(model_call("busy", cost_usd=1), model_call("idle", cost_usd=2))
+    assert spend() == 3
+    store(model_call("busy", cost_usd=4), model_call("new", cost_usd=8))
+    assert spend() == 15
+    later = timezone.now() + timedelta(seconds=71)
+    monkeypatch.setattr(timezone, "now", lambda: later)
+    assert spend() == 0
 
 
 def test_loops_and_caps_that_just_ended_are_shown_and_plain_ends_are_not(admin_client):

@@ -80,6 +80,9 @@ def test_the_worst_comes_first(stack, page):
     stack.send(*failing_calls(cheap), *failing_calls(dear))
     expect(row_of(page, cheap)).to_contain_text("Looping")
     expect(row_of(page, dear)).to_contain_text("Looping")
+    expect(row_of(page, healthy)).not_to_be_attached()
+    page.locator("#healthy summary").click()
+    expect(row_of(page, healthy)).to_be_visible()
     order = page.locator("[data-trace-id]").evaluate_all("rows => rows.map(row => row.dataset.traceId)")
     assert order.index(dear) < order.index(cheap) < order.index(healthy)
 

@@ -11,9 +11,10 @@ import redis
 from loopwatch.channel_layer import ChannelLayer
 from monitor import pipeline
 from monitor.accounts.roles import Role
+from monitor.core import notices
 from monitor.web import feed, renderers
 from monitor.web.views.board import Query, Viewpoint, live_parts
-from tests.support.events import failing_calls
+from tests.support.events import failing_calls, model_call
 from tests.support.ingest import store
 from tests.support.projects import PROJECT
 
@@ -34,6 +35,29 @@ def test_each_sees_what_their_role_filter_and_pointer_allow():
     assert ">Halt</button>" in parts[ADMIN] and ">Halt</button>" not in parts[VIEWER]
     assert parts[pointing].index(f'id="trace-{second}"') < parts[pointing].index(f'id="trace-{first}"')
     assert not any('data-trace-id="elsewhere"' in part or "csrf" in part for part in parts.values())
+
+
+@pytest.mark.django_db(transaction=True)
+def test_folded_healthy_traces_are_counted_and_have_rows_only_while_some_are_held():
+    trace = store(model_call("fine"))
+    folded = ADMIN._replace(is_folded=True)
+    selecting = folded._replace(held=f"healthy={trace.pk}")
+    parts = live_parts(Query((PROJECT,), ""), [ADMIN, folded, selecting])
+    assert ['data-trace-id="fine"' in parts[one] for one in (ADMIN, folded, selecting)] == [True, False, True]
+    assert all("<summary>1 running" in part for part in parts.values())
+
+
+@pytest.mark.django_db(transaction=True)
+def test_only_the_verdict_looping_goes_before_other_news(monkeypatch):
+    told = []
+    monkeypatch.setattr(notices._loop_pages, "add", told.extend)
+    levels = []
+    for call in failing_calls("t"):
+        trace = store(call)
+        pipeline.analyse(10)
+        levels += trace.findings.values_list("level", flat=True)
+        assert told == [(PROJECT.pk, trace.pk)] * ("looping" in levels)
+    assert {*levels} == {"suspect", "looping"}
 
 
 @pytest.fixture

@@ -40,6 +40,7 @@ class Viewpoint(NamedTuple):
     roles: tuple[Role, ...]  # In each of the query's projects.
     zone: str | None
     held: str
+    is_folded: bool = False  # The list of healthy traces.
 
 
 class _Reading:
@@ -66,8 +67,8 @@ class _Reading:
             **sections.tiles(running),
         }
 
-    def context(self, held: Held) -> dict[str, Any]:
-        shown = sections.shown(self._project, self._lists, held)
+    def context(self, held: Held, is_folded: bool = False) -> dict[str, Any]:
+        shown = sections.shown(self._project, self._lists, held, is_folded)
         return {
             **self._context,
             **shown,
@@ -103,11 +104,12 @@ def live_parts(query: Query, viewpoints: Iterable[Viewpoint]) -> dict[Viewpoint,
         projects = list(Project.objects.filter(pk__in=[one.pk for one in query.projects])) if others else []
         reading = combined.Reading(projects) if others else _Reading(first, request.GET)
         shared = {**banners(Projects(query.projects) if others else first), "layout": PART_LAYOUT}
-        context_with = cache(lambda held: reading.context(read_held(held)))
+        context_with = cache(lambda held, is_folded: reading.context(read_held(held), is_folded))
         parts: dict[Viewpoint, str] = {}
         for viewpoint in viewpoints:
             places = combined.places(zip(projects, viewpoint.roles, strict=True)) if others else {}
             with timezone.override(viewpoint.zone):
-                context = {**context_with(viewpoint.held), **shared, **places, **flags_of(max(viewpoint.roles))}
+                own = context_with(viewpoint.held, viewpoint.is_folded)
+                context = {**own, **shared, **places, **flags_of(max(viewpoint.roles))}
                 parts[viewpoint] = render_to_string(combined.TEMPLATE if others else "board.html", context, request)
     return parts

@@ -72,11 +72,11 @@ class Reading:
         figures = {"summaries": summaries, "open_incidents": len(opened), "any_traces": bool(connected)}
         self._context = sections.tiles(running) | figures
 
-    def context(self, held: Held) -> dict[str, Any]:
+    def context(self, held: Held, is_folded: bool = False) -> dict[str, Any]:
         groups = incidents.held_groups(self.projects, held, self._causes[:INCIDENTS], self._causes)
         return {
             **self._context,
-            **sections.shown(self.projects, self._lists, held),
+            **sections.shown(self.projects, self._lists, held, is_folded),
             **on_board(self.projects, self._sessions, held),
             "incidents": figures_of_groups(groups),
             "open_causes": len(self._causes),
