@@ -204,7 +204,8 @@ def _take_turn(trace: _LockedTrace, embeddings: int, notes: Notes) -> Outcome:
         turn.pass_over(position, Stage.TURN, row.failure or "WorkerLost")
     else:
         turn.run(trace.events, embeddings)
-    return turn.finish(is_cut_short=turn.cursor < until)
+    # The event sought may take Postgres down too. Were the steps lost, they would wipe out its strikes each time.
+    return turn.finish(is_cut_short=turn.cursor < until, must_last=trace.is_stepping)
 
 
 def _advanced(trace: _LockedTrace, outcome: Outcome) -> tuple[object, ...]:

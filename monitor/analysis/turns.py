@@ -127,10 +127,10 @@ class Turn:
         self._must_last |= position > self.position
         self._reach(position)
 
-    def finish(self, *, is_cut_short: bool) -> Outcome:
+    def finish(self, *, is_cut_short: bool, must_last: bool = False) -> Outcome:
         is_level = self.position == self.cursor
         is_far = self.position // LASTING_EVENTS > self._began_at // LASTING_EVENTS
-        must_last = self._must_last or is_far or self._has_ended or bool(self._findings or self._vectors.made)
+        must_last |= self._must_last or is_far or self._has_ended or bool(self._findings or self._vectors.made)
         state = None
         if self._has_ended and is_level and self.cursor <= SHORT_TRACE and not is_cut_short:
             state = b""

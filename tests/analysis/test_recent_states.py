@@ -1,13 +1,16 @@
 """Most states of the engine are kept out of the write-ahead log, so a crash of Postgres loses them."""
 
+from contextlib import suppress
+
 import pytest
 
 from monitor import detection, pipeline
-from monitor.analysis import analyser, cleanup, turns
+from monitor.analysis import analyser, claims, cleanup, turns
 from monitor.core import sql
-from monitor.models import Analysis, RecentState, Trace
+from monitor.models import Analysis, RecentState, SetAside, Trace
 from tests.support.events import end, failing_calls, message, model_call
 from tests.support.incidents import analysed
+from tests.support.ingest import store
 from tests.support.retention import age, holding
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -53,6 +56,27 @@ def test_a_loop_that_spans_a_crash_is_found_though_its_replay_takes_several_turn
     finding = trace.findings.get()
     assert (finding.level, finding.onset, finding.repeats) == ("looping", 21, len(calls))
     assert Analysis.objects.get().cursor == trace.events
+
+
+def test_an_event_that_takes_postgres_down_with_its_worker_is_set_aside(monkeypatch):
+    feed = detection.Engine.feed
+
+    def fatal(engine, event):
+        if event.kind == "message":
+            raise SystemExit
+        feed(engine, event)
+
+    monkeypatch.setattr(detection.Engine, "feed", fatal)
+    for _ in range(4):
+        analysed(model_call("t"))
+    trace = store(message("t"), *failing_calls("t"))
+    for _ in range(2 * len(claims.Strikes)):
+        with suppress(SystemExit):
+            pipeline.analyse(60)
+        RecentState.objects.all().delete()
+        Analysis.objects.update(leased_until=None)
+    assert list(SetAside.objects.values_list("position", "error_class")) == [(4, "WorkerLost")]
+    assert trace.findings.get().level == "looping"
 
 
 def test_a_trace_that_has_ended_keeps_none():
