@@ -16,6 +16,7 @@ from loopwatch.stack.folder import DataFolder
 from loopwatch.stack.supervisor import Supervisor
 from monitor.models import Project
 from monitor.models.project import DEFAULT_PK
+from monitor.queries import spending
 from tests.support import databases
 from tests.support.browser import chromium, logged_in_page
 from tests.support.destinations import Receiver
@@ -162,6 +163,7 @@ def _default_project(request):
     if {"db", "transactional_db"}.intersection(request.fixturenames) or request.node.get_closest_marker("django_db"):
         request.getfixturevalue("_django_db_helper")
         Project.objects.get_or_create(pk=DEFAULT_PK, defaults={"slug": "default", "name": "Default"})
+        spending._known.cache_clear()  # After `reset_sequences`, traces have the keys of earlier tests'.
         with connection.cursor() as cursor:  # `reset_sequences` would give the next project the same key.
             cursor.execute("SELECT setval(pg_get_serial_sequence('monitor_project', 'id'), 10)")
 
