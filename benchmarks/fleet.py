@@ -17,6 +17,7 @@ import psycopg
 import uvloop
 
 from benchmarks import BenchmarkError, Row
+from benchmarks.fleet_agents import EVENTS_A_REQUEST
 from benchmarks.fleet_boards import SocketBoard, keep_reading, open_board
 from benchmarks.fleet_http import Pool
 from benchmarks.fleet_load import AGENTS, PATIENCE_SECONDS, REQUESTS_A_SECOND, RUNNING, Load, Probe, deciding_events
@@ -34,6 +35,7 @@ _SETTLE_SECONDS = 5
 _OPEN_FILES = 16_384
 
 _LAG = "SELECT coalesce(extract(epoch FROM now() - min(since)), 0)::float FROM monitor_backlog"
+_LOGGED = "SELECT pg_current_wal_lsn() - '0/0'"
 _RUNNING = "SELECT count(*) FROM monitor_trace WHERE status = 'running'"
 
 
@@ -44,6 +46,7 @@ class Phase(NamedTuple):
     failures: int
     refreshes: int  # Of the socket that had the fewest.
     running: int
+    logged: float  # Bytes of write-ahead log.
 
     @property
     def seconds(self) -> float:
@@ -121,6 +124,7 @@ async def _phase(
     for board in boards:
         board.refreshes = 0
     usages, lags = [await asyncio.to_thread(usage, stack.pid)], []
+    logged = await _ask(db, _LOGGED)
     gap = min(seconds / 2, 15)  # Reading PSS walks every page of every process.
     while (left := usages[0].at + seconds - time.time()) > 1:
         until = time.time() + min(gap, left)
@@ -129,7 +133,8 @@ async def _phase(
             await asyncio.sleep(0.5)
         usages.append(await asyncio.to_thread(usage, stack.pid))
     polls, failures = sum(agent.polls for agent in load.agents), sum(agent.failures for agent in load.agents)
-    return Phase(usages, lags, polls, failures, min(board.refreshes for board in boards), int(await _ask(db, _RUNNING)))
+    refreshes, running = min(board.refreshes for board in boards), int(await _ask(db, _RUNNING))
+    return Phase(usages, lags, polls, failures, refreshes, running, await _ask(db, _LOGGED) - logged)
 
 
 async def _await_probes(load: Load, phase: Phase) -> None:
@@ -194,6 +199,8 @@ def _phase_rows(name: str, load: Load, phase: Phase, is_flooded: bool = False) -
     if not is_flooded:
         used = sum(figure for part, figure in cores.items() if part not in ("load", "browser"))
         yield Row(f"{name}: CPU of the stack", f"{used:.2f} cores", f"{CORES} core", used <= CORES, used)
+        logged = phase.logged / (len(waits) * EVENTS_A_REQUEST or 1)
+        yield Row(f"{name}: write-ahead log", f"{logged:,.0f} bytes an event", value=logged)
 
 
 def _lasting_rows(name: str, phase: Phase, is_short: bool) -> Iterator[Row]:
