@@ -97,7 +97,7 @@ class Deployment:
 
     def post(self, path, body):
         headers = {"Authorization": f"Bearer {self.agent_key}"}
-        answer = self.http.request("POST", self.url + path, json=body, headers=headers)
+        answer = self.http.request("POST", self.url + path, json=body, headers=headers, timeout=90)
         assert answer.status == 200, answer.data
         return answer.json()
 
@@ -184,6 +184,16 @@ def test_login_the_socket_and_a_long_poll_pass_through_the_proxy(deployment, bro
         row.get_by_role("button", name="Halt").click()
         page.get_by_role("dialog").get_by_role("button", name="Halt").click()
         assert [command["action"] for command in poll.result()["commands"]] == ["halt"]
+
+
+def test_a_poll_through_the_proxy_does_not_wait_for_the_process_that_takes_events(deployment):
+    deployment.post("/api/v1/events", {"events": failing_calls("earlier")})
+    web = deployment.processes["web"].identity["pid"]
+    os.kill(web, signal.SIGSTOP)
+    try:
+        assert deployment.post("/api/v1/control", {"traces": ["earlier"]})["commands"] == []
+    finally:
+        os.kill(web, signal.SIGCONT)
 
 
 def test_a_model_call_passes_through_the_proxy_to_the_gateway(deployment):
