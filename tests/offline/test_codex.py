@@ -1,8 +1,10 @@
 import json
+import os
 
 import cramjam
 import pytest
 
+from monitor.formats.logs import files
 from tests.offline.logs import assert_stored_once_as_it_grows, at, counts, load, of, write
 
 PARENT, CHILD = "019a0000-0000-7000-8000-000000000000", "019b0000-0000-7000-8000-000000000000"
@@ -183,3 +185,13 @@ def test_an_estimate_of_the_context_is_no_model_call(thread):
     info = {"total_token_usage": estimate, "last_token_usage": estimate}
     events = thread([*TURN, ("event_msg", {"type": "token_count", "info": info}), DONE, count(50, 50)])
     assert [call.input_tokens for call in of(events, "llm")] == [100, 200, 50]
+
+
+def test_a_packed_rollout_may_come_through_a_pipe(tmp_path):
+    plain = write(tmp_path / "rollout.jsonl", rollout(TURN))
+    reading, writing = os.pipe()
+    with open(reading, "rb"):
+        with open(writing, "wb") as pipe:
+            pipe.write(bytes(cramjam.zstd.compress(plain.read_bytes())))
+        with files.open_text(f"/dev/fd/{reading}") as (text, _):
+            assert text.read() == plain.read_text()

@@ -46,7 +46,7 @@ def open_text(path: str) -> Iterator[tuple[IO[str], Callable[[], float | None]]]
     """The text, and a function that gives the share of the file read so far."""
     with ExitStack() as stack:
         file = cast("io.BufferedReader", sys.stdin.buffer) if path == "-" else stack.enter_context(open(path, "rb"))
-        if file.peek(4)[:4] == _ZSTD and file.seekable():
+        if file.peek(4)[:4] == _ZSTD:
             file = stack.enter_context(_without_zstd(file))
         size = os.fstat(file.fileno()).st_size if file.seekable() else 0
         data = gzip.GzipFile(fileobj=file) if file.peek(1)[:1] == b"\x1f" else file
@@ -59,7 +59,8 @@ def open_text(path: str) -> Iterator[tuple[IO[str], Callable[[], float | None]]]
 def _without_zstd(file: io.BufferedReader) -> Iterator[io.BufferedReader]:
     """Codex packs its older rollouts. cramjam streams only into a file."""
     with tempfile.NamedTemporaryFile() as plain:
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as packed:
+        whole = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.seekable() else memoryview(file.read())
+        with whole as packed:
             try:
                 cramjam.zstd.decompress_into(packed, cramjam.File(plain.name))
             except cramjam.DecompressionError as error:
