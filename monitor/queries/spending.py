@@ -30,10 +30,10 @@ class Spending:
     def __init__(self, project_pks: Collection[int], events: Mapping[int, int]) -> None:
         """Of these projects' traces with these keys, which now have so many events."""
         known = _known(int(time.monotonic() // 60))
-        if moved := [pk for pk, count in events.items() if known.get(pk, _GONE)[0] != count]:
-            traces = Trace.objects.filter(project__in=project_pks, pk__in=sql.keys(moved))
-            for pk, count, cost, slots in traces.values_list("pk", "events", "cost_usd", Cast("burn", TextField())):
-                known[pk] = count, cost or 0, b"".join(starmap(_SLOT.pack, _DECODER.decode(slots)[-_LATEST:]))
+        moved = sql.keys(pk for pk, count in events.items() if known.get(pk, _GONE)[0] != count)
+        traces = Trace.objects.filter(project__in=project_pks, pk__in=moved)
+        for pk, count, cost, slots in traces.values_list("pk", "events", "cost_usd", Cast("burn", TextField())):
+            known[pk] = count, cost or 0, b"".join(starmap(_SLOT.pack, _DECODER.decode(slots)[-_LATEST:]))
         self._traces = {pk: known.get(pk, _GONE) for pk in events}
 
     def cost_of(self, pk: int) -> float:
