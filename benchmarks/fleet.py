@@ -22,7 +22,7 @@ from benchmarks.fleet_boards import SocketBoard, keep_reading, open_board
 from benchmarks.fleet_http import Pool
 from benchmarks.fleet_load import AGENTS, PATIENCE_SECONDS, REQUESTS_A_SECOND, RUNNING, Load, Probe, deciding_events
 from benchmarks.fleet_usage import Usage, usage
-from benchmarks.stack import Stack, running_stack
+from benchmarks.stack import WAL_BYTES, Stack, running_stack
 
 MINUTES = 10
 BOARDS = 20
@@ -35,7 +35,6 @@ _SETTLE_SECONDS = 5
 _OPEN_FILES = 16_384
 
 _LAG = "SELECT coalesce(extract(epoch FROM now() - min(since)), 0)::float FROM monitor_backlog"
-_LOGGED = "SELECT pg_current_wal_lsn() - '0/0'"
 _RUNNING = "SELECT count(*) FROM monitor_trace WHERE status = 'running'"
 
 
@@ -124,7 +123,7 @@ async def _phase(
     for board in boards:
         board.refreshes = 0
     usages, lags = [await asyncio.to_thread(usage, stack.pid)], []
-    logged = await _ask(db, _LOGGED)
+    logged = await _ask(db, WAL_BYTES)
     gap = min(seconds / 2, 15)  # Reading PSS walks every page of every process.
     while (left := usages[0].at + seconds - time.time()) > 1:
         until = time.time() + min(gap, left)
@@ -134,7 +133,7 @@ async def _phase(
         usages.append(await asyncio.to_thread(usage, stack.pid))
     polls, failures = sum(agent.polls for agent in load.agents), sum(agent.failures for agent in load.agents)
     refreshes, running = min(board.refreshes for board in boards), int(await _ask(db, _RUNNING))
-    return Phase(usages, lags, polls, failures, refreshes, running, await _ask(db, _LOGGED) - logged)
+    return Phase(usages, lags, polls, failures, refreshes, running, await _ask(db, WAL_BYTES) - logged)
 
 
 async def _await_probes(load: Load, phase: Phase) -> None:

@@ -17,7 +17,7 @@ import urllib3
 
 from benchmarks import BenchmarkError, Row, history, traces
 from benchmarks.history import EVENTS_EACH, Database
-from benchmarks.stack import Stack, command, inside, running_stack
+from benchmarks.stack import WAL_BYTES, Stack, command, inside, running_stack
 from monitor.core import locks
 
 SMALL = 1_000_000
@@ -53,7 +53,6 @@ _IS_EXPIRING = f"""EXISTS (
     SELECT FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'advisory' AND objid = {_JOB[1]} AND application_name <> 'holder'
 )"""
-_WAL = "SELECT pg_current_wal_lsn() - '0/0'"
 _BUSY = """
     SELECT EXISTS (SELECT FROM monitor_backlog) OR EXISTS (SELECT FROM monitor_reportchange)
         OR EXISTS (SELECT FROM monitor_recount WHERE events < 0)
@@ -183,9 +182,9 @@ def _expire(db: Database, events: int, is_dropped: bool) -> tuple[float, float]:
             history.fill(db, events, *_EXPIRED)
         settle(db)
     wait(db, f"SELECT NOT ({_IS_EXPIRING})")
-    began, written, left = time.perf_counter(), ask(db, _WAL), ask(db, _DUE)
+    began, written, left = time.perf_counter(), ask(db, WAL_BYTES), ask(db, _DUE)
     wait(db, _DUE)
-    seconds, written = time.perf_counter() - began, ask(db, _WAL) - written
+    seconds, written = time.perf_counter() - began, ask(db, WAL_BYTES) - written
     if not left or ask(db, "SELECT count(*) FROM monitor_event WHERE received_at < now() - interval '30 days'"):
         raise BenchmarkError("Retention was over before it could be timed, or left old events.")
     return events / seconds, written / events

@@ -20,6 +20,7 @@ from loopwatch.stack.folder import DataFolder
 from loopwatch.stack.ports import free_port
 
 START_SECONDS = 300
+WAL_BYTES = "SELECT pg_current_wal_lsn() - '0/0'"  # So far.
 ROOT = Path(__file__).resolve().parents[1]
 CHECKOUT = ContextVar("checkout", default=ROOT)  # Whose code the next stack runs.
 

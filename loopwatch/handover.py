@@ -30,6 +30,7 @@ _ENOUGH_BYTES = 4096  # For a request's first line, with the longest id.
 _RECEIPT_SECONDS = 10
 _PARTING_SECONDS = 1
 _FOR_GATEWAY = re.compile(rb"\S+ /gateway/")
+# `deploy/Caddyfile` names the same routes.
 _FOR_CONTROL = re.compile(
     rb"POST (/api/v1/(control|halts|blocks)|[^ ?]*/(halt|pause|resume|steer|halt/bulk|halt/session|blocks/new))/?[ ?]"
 )

@@ -142,12 +142,13 @@ def _lock_traces(project: Project, claimed: list[Claim]) -> list[_LockedTrace]:
     names = {row.workflow for row in rows.values()}
     workflows, newest = project.workflows(names), states.newest(rows)
     settings = {name: _settings(workflows[name]) for name in names}
-    return [
-        _LockedTrace(claim, row, settings[row.workflow], state, detection.Engine.position_in(state), [], [])
-        for claim in claimed
-        if (row := rows.get(claim.pk))
-        for state in [newest[row.pk]]
-    ]
+    traces = []
+    for claim in claimed:
+        if row := rows.get(claim.pk):
+            state = newest[row.pk]
+            start = detection.Engine.position_in(state)
+            traces.append(_LockedTrace(claim, row, settings[row.workflow], state, start, [], []))
+    return traces
 
 
 def _settings(workflow: Workflow) -> detection.Settings:
@@ -216,14 +217,9 @@ def _advanced(trace: _LockedTrace, outcome: Outcome) -> tuple[object, ...]:
             strikes = Strikes.ALONE  # The next event may well be of the same kind.
         elif trace.is_stepping and trace.row.stepped < EVENTS_PER_TRACE:
             strikes, stepped = Strikes.STEP, trace.row.stepped + 1
+    lasting = outcome.state if outcome.must_last else b""
     return (
-        *(
-            trace.row.pk,
-            outcome.cursor,
-            outcome.graph or "",
-            outcome.must_last,
-            outcome.state if outcome.must_last else b"",
-        ),
+        *(trace.row.pk, outcome.cursor, outcome.graph or "", outcome.must_last, lasting),
         *(outcome.is_rebuilding, outcome.wants_model, int(strikes), stepped),
     )
 

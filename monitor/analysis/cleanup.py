@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from datetime import datetime
 
-from django.db.models import OuterRef
+from django.db.models import OuterRef, QuerySet
 
 from monitor import detection
 from monitor.analysis import outline, states
@@ -29,14 +29,12 @@ def forget_before(positions: Mapping[int, int]) -> set[int]:
     if not positions:
         return set()
     sql.run(_FORGET, sql.columns(positions.items()))
-    with_state = Analysis.objects.filter(pk__in=positions).exclude(state=b"")
-    pks = with_state.values_list("pk", flat=True)
-    wanted, locked = set(pks), set(pks.select_for_update(no_key=True, skip_locked=True))
+    locked, busy = _lock_free(Analysis.objects.filter(pk__in=positions).exclude(state=b""))
     newest, recent = states.newest(locked), states.drop_recent(locked)
     for pk, state in newest.items():
         if (engine := detection.Engine.load(state)) and (engine.forget_before(positions[pk]) or pk in recent):
             Analysis.objects.filter(pk=pk).update(state=engine.dump())
-    return wanted - locked
+    return busy
 
 
 def forget_failures(project: Project, cutoff: datetime) -> None:
@@ -45,8 +43,8 @@ def forget_failures(project: Project, cutoff: datetime) -> None:
 
 def clear(trace_pks: set[int]) -> set[int]:
     """For traces that have no event left. Returns them, without those that a round has."""
-    analyses = Analysis.objects.filter(pk__in=trace_pks).values_list("pk", flat=True)
-    pks = trace_pks - (set(analyses) - set(analyses.select_for_update(no_key=True, skip_locked=True)))
+    _, busy = _lock_free(Analysis.objects.filter(pk__in=trace_pks))
+    pks = trace_pks - busy
     Analysis.objects.filter(pk__in=pks).update(state=b"")
     states.drop_recent(pks)
     OutlineBlock.objects.filter(trace__in=pks).delete()
@@ -60,3 +58,10 @@ def erase(trace_pks: Collection[int]) -> None:
     cursor = Trace.objects.filter(pk=OuterRef("pk")).values("events")
     Analysis.objects.filter(pk__in=trace_pks).update(cursor=cursor, state=b"", graph="")
     states.drop_recent(trace_pks)
+
+
+def _lock_free(analyses: QuerySet[Analysis]) -> tuple[set[int], set[int]]:
+    """The keys of those that it has locked, and of those that a round has."""
+    pks = analyses.values_list("pk", flat=True)
+    wanted, locked = set(pks), set(pks.select_for_update(no_key=True, skip_locked=True))
+    return locked, wanted - locked
